@@ -1,0 +1,3 @@
+from opscli.entry import main
+
+main()

@@ -1,0 +1,1 @@
+"""Runbook steps that a team declares."""

@@ -1,0 +1,1 @@
+"""What agent hosts need: permission rules, the skill and MCP."""

@@ -1,0 +1,1 @@
+"""A tiny client and warm workers. Nothing here knows a command."""

@@ -1,0 +1,88 @@
+"""Whoever made this call. Commands reach its stdin, terminal, files and variables only here."""
+
+import os
+import pwd
+import sys
+import termios
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import BinaryIO, Self
+
+from opscli.errors import Invalid
+from opscli.units import Size
+
+
+@dataclass(frozen=True, kw_only=True)
+class Caller:
+    cwd: Path
+    environ: Mapping[str, str]
+    uid: int
+    stdin: BinaryIO
+    stdout: BinaryIO
+    stderr: BinaryIO
+    interface: str = "cli"
+    # Under a separate-account broker, `cwd` and `environ` are the broker's own.
+    separate_account: bool = False
+
+    @classmethod
+    def of_this_process(cls) -> Self:
+        return cls(
+            cwd=Path.cwd(),
+            environ=os.environ,
+            uid=os.getuid(),
+            stdin=sys.stdin.buffer,
+            stdout=sys.stdout.buffer,
+            stderr=sys.stderr.buffer,
+        )
+
+    @property
+    def user(self) -> str:
+        try:
+            return pwd.getpwuid(self.uid).pw_name
+        except KeyError:
+            return f"uid {self.uid}"
+
+    @property
+    def has_terminal(self) -> bool:
+        return self.stdin.isatty() or self.stderr.isatty()
+
+    def read_stdin(self, most: int) -> str:
+        return as_text(self.stdin.read(most + 1), "Standard input", most)
+
+    def open(self, path: str) -> BinaryIO:
+        """A file that the caller named, opened for reading with the caller's own rights."""
+        try:
+            return (self.cwd / path).open("rb")
+        except OSError as error:
+            raise Invalid(
+                "unreadable_file", f"Cannot read {path}: {error.strerror}.", "Check the path."
+            ) from error
+
+    def ask(self, prompt: str, *, hidden: bool = False) -> str:
+        """One line from the terminal. Stdin may be a pipe, so stderr's terminal serves too."""
+        keyboard = (self.stdin if self.stdin.isatty() else self.stderr).fileno()
+        screen = (self.stderr if self.stderr.isatty() else self.stdin).fileno()
+        saved = termios.tcgetattr(keyboard)
+        try:
+            if hidden:
+                quiet = termios.tcgetattr(keyboard)
+                quiet[3] = quiet[3] & ~termios.ECHO | termios.ECHONL
+                termios.tcsetattr(keyboard, termios.TCSANOW, quiet)
+            with open(screen, "wb", closefd=False) as stream:
+                stream.write(prompt.encode())
+            return as_text(os.read(keyboard, 4096), "The answer", 4096).rstrip("\r\n")
+        finally:
+            termios.tcsetattr(keyboard, termios.TCSANOW, saved)
+
+
+def as_text(content: bytes, source: str, most: int) -> str:
+    if len(content) > most:
+        raise Invalid("too_large", f"{source} is over {Size(most)}.", "Send less at a time.")
+    try:
+        return content.decode("utf-8-sig")
+    except UnicodeDecodeError as error:
+        line = content.count(b"\n", 0, error.start) + 1
+        raise Invalid(
+            "not_utf8", f"{source} is not UTF-8 text (line {line}).", "Save it as UTF-8."
+        ) from error

@@ -1,0 +1,1 @@
+"""One file a noun: signatures and help, nothing else."""

@@ -1,0 +1,1 @@
+"""Databases: the read guard, one module an engine, previews, undo and schema."""

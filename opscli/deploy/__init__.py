@@ -1,0 +1,1 @@
+"""Releases: planned, gated on health and safe to interrupt."""

@@ -1,0 +1,1 @@
+"""Checks, and the tracing of failures to their causes."""

@@ -1,0 +1,1 @@
+"""Running commands on hosts, locally or over SSH."""

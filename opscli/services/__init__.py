@@ -1,0 +1,1 @@
+"""Services under systemd, supervisor or plain commands."""
