@@ -7,14 +7,26 @@ import termios
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import BinaryIO, Self
+from typing import BinaryIO, Protocol, Self
 
-from opscli.errors import Invalid
+from opscli.errors import Invalid, Refused
 from opscli.units import Size
+
+
+class Client(Protocol):
+    """The process that the caller started, when the call runs in a broker's worker."""
+
+    def open(self, path: str) -> BinaryIO: ...
+
+    def open_artifact(self, path: str | None, ref: str | None) -> BinaryIO: ...
+
+    def store_export(self, export: Path, quota: int) -> str: ...
 
 
 @dataclass(frozen=True, kw_only=True)
 class Caller:
+    """Derive one from another with `dataclasses.replace`, which keeps who it is and its client."""
+
     cwd: Path
     environ: Mapping[str, str]
     uid: int
@@ -24,6 +36,7 @@ class Caller:
     interface: str = "cli"
     # Under a separate-account broker, `cwd` and `environ` are the broker's own.
     separate_account: bool = False
+    client: Client | None = None
 
     @classmethod
     def of_this_process(cls) -> Self:
@@ -52,12 +65,46 @@ class Caller:
 
     def open(self, path: str) -> BinaryIO:
         """A file that the caller named, opened for reading with the caller's own rights."""
+        if client := self._client():
+            return client.open(path)
         try:
             return (self.cwd / path).open("rb")
         except OSError as error:
             raise Invalid(
                 "unreadable_file", f"Cannot read {path}: {error.strerror}.", "Check the path."
             ) from error
+
+    def open_artifact(self, path: str | None, ref: str | None) -> BinaryIO:
+        """A tarball, a folder or a git ref of the caller's, as one seekable archive.
+
+        Only the bytes cross from a client, so they are all that may be relied on.
+        """
+        if client := self._client():
+            return client.open_artifact(path, ref)
+        from opscli.artifacts import open_artifact
+
+        return open_artifact(self.cwd, self.environ, path, ref)
+
+    def hand_over(self, export: Path, quota: int) -> str:
+        """Gives the caller a finished export, and returns the path at which they find it.
+
+        Under a separate account it moves to the caller's own export folder, which `quota` bounds.
+        """
+        if self.separate_account and (client := self._client()):
+            try:
+                return client.store_export(export, quota)
+            finally:
+                export.unlink()
+        return str(export)
+
+    def _client(self) -> Client | None:
+        if self.separate_account and not self.client:
+            raise Refused(
+                "no_client",
+                "The broker opens no path that a caller names.",
+                "Run the command from a shell.",
+            )
+        return self.client
 
     def ask(self, prompt: str, *, hidden: bool = False) -> str:
         """One line from the terminal. Stdin may be a pipe, so stderr's terminal serves too."""
