@@ -1,0 +1,1 @@
+"""One module an engine, each a `link.Link`, and what they share."""

@@ -1,0 +1,132 @@
+"""What an open database offers, whatever its engine. `db.connect` opens one.
+
+Every method raises OpsError and nothing else: `SqlError` when the server rejects a statement,
+LimitReached (`timeout`, `row_too_large`) and Unreachable (`connection_lost`). A read session
+stays usable after a SqlError. Ctrl-C stops the statement on the server, then propagates.
+"""
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, Literal, Protocol, TypeAlias
+
+from opscli.config.databases import Database, Engine
+from opscli.errors import Failed
+
+if TYPE_CHECKING:
+    from sqlalchemy.sql import ClauseElement
+
+    from opscli.db.lexer import Dialect
+
+# Text goes to the server as it is, unless `params` fills its `:name`s. A Core statement is
+# compiled for the engine, and its values are sent as they are, without its types' processors.
+Sql: TypeAlias = "str | ClauseElement"
+Params = Mapping[str, Any]
+
+# The server's own text, or bytes for a binary value. SQLite has no text form for numbers, so its
+# cells are also int and float. `db.values` turns cells into what results show.
+Cell = str | bytes | int | float | None
+Row = Sequence[Cell]
+Kind = Literal["text", "integer", "decimal", "float", "boolean", "binary", "dynamic"]
+
+ROW_BYTES = 8_000_000
+
+
+class InvalidText(bytes):
+    """A text value that is not UTF-8."""
+
+
+@dataclass(frozen=True)
+class Column:
+    name: str
+    kind: Kind  # dates, JSON and the like are "text"; every SQLite column is "dynamic"
+    # Where the server says that it comes from: (schema, table, column) on MySQL and MariaDB,
+    # (table oid, column number) on PostgreSQL. None for an expression, and on SQLite.
+    origin: tuple[str, str, str] | tuple[int, int] | None = None
+
+
+@dataclass
+class Stream:
+    columns: Sequence[Column] = ()
+    batches: Iterator[list[Row]] = field(default_factory=lambda: iter(()))
+    # Rows that a write matched. Known once `batches` is exhausted.
+    affected: int = 0
+
+
+class SqlError(Failed):
+    """`number` is the server's: "1146" on MySQL, "42P01" on PostgreSQL, "SQLITE_ERROR"."""
+
+    def __init__(self, number: str, text: str, hint: str | None = None) -> None:
+        super().__init__("sql_error", text, hint or "Correct the statement.", server_code=number)
+        self.number = number
+
+
+class Session(Protocol):
+    """One transaction in the engine's read-only mode, always rolled back.
+
+    Nothing here judges a statement: a caller's SQL goes through `db.read.guarded_read`.
+    `timeout` is in seconds, for one statement; the default is the session's.
+    """
+
+    @property
+    def database(self) -> Database: ...
+
+    @property
+    def engine(self) -> Engine:
+        """What the server is, which for mysql:// may be "mariadb"."""
+
+    @property
+    def version(self) -> tuple[int, ...]: ...
+
+    @property
+    def dialect(self) -> "Dialect":
+        """This session's quoting mode."""
+
+    @property
+    def schema(self) -> str | None:
+        """Where an unqualified name is looked up first."""
+
+    @property
+    def raw(self) -> Any:
+        """The driver's connection, for reflection. Never commit, roll back or close it."""
+
+    def fetch(
+        self, statement: Sql, params: Params | None = None, *, timeout: float | None = None
+    ) -> list[tuple[Any, ...]]:
+        """All rows of opscli's own statement: cells, but integers are int and booleans bool."""
+
+    def stream(
+        self,
+        statement: Sql,
+        params: Params | None = None,
+        *,
+        timeout: float | None = None,
+        most_rows: int | None = None,
+        row_bytes: int = ROW_BYTES,
+    ) -> AbstractContextManager[Stream]:
+        """Rows in batches of bounded size. A row over `row_bytes` fails before it is in memory.
+
+        `most_rows` lets the server stop early; more may still come. Leaving the block with rows
+        unread stops the statement on the server, which may end the session.
+        """
+
+    def literal(self, value: object) -> str:
+        """None, a bool, a number, text or bytes, as SQL in this session's quoting mode."""
+
+    def quote(self, *names: str) -> str:
+        """A dotted name, each part quoted."""
+
+
+class WriteSession(Session, Protocol):
+    """One transaction that can write. Leaving its block without `commit` rolls it back."""
+
+    def execute(
+        self, statement: Sql, params: Params | None = None, *, timeout: float | None = None
+    ) -> int:
+        """Runs one statement, and returns the number of rows that it matched."""
+
+    def commit(self) -> None:
+        """Raises OutcomeUnknown if the server's answer never came."""
+
+    def rollback(self) -> bool:
+        """False if the server kept changes that it cannot take back, as in a MyISAM table."""
