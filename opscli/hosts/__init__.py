@@ -1,1 +1,8 @@
-"""Running commands on hosts, locally or over SSH."""
+"""SSH and local execution. Other packages build commands; this one alone quotes and runs them.
+
+command.py    HostCommand and Output
+shell.py      shell_for(access, host): run a command there, or open a TCP stream from there
+fanout.py     the same work on many hosts at once
+templates.py  {{name}} in values and in shell text
+tunnel.py     a database's `via`
+"""

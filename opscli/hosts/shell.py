@@ -1,0 +1,235 @@
+"""Running a command on a host, and opening a TCP stream from it."""
+
+import os
+import socket
+import threading
+from collections.abc import Iterable
+from contextlib import closing, suppress
+from dataclasses import dataclass
+
+from opscli.config.hosts import Host
+from opscli.errors import (
+    Interrupted,
+    LimitReached,
+    OpsError,
+    OutcomeUnknown,
+    Refused,
+    Unreachable,
+)
+from opscli.hosts import wrapper
+from opscli.hosts.capture import Capture
+from opscli.hosts.command import HostCommand, Output
+from opscli.hosts.deadline import Deadline
+from opscli.hosts.link import Link, Session
+from opscli.hosts.local import LocalLink
+from opscli.hosts.templates import fill_script, variables_of
+from opscli.safety.access import ReadAccess, WriteAccess
+
+OUTPUT_BYTES = 256 * 1024
+_CUT_SHORT = 141  # what `| head` would have made of it
+_THIS_MACHINE = Host(name="this machine", local=True)
+
+
+def shell_for(access: ReadAccess, host: Host | None) -> "Shell":
+    """Cheap, and connects to nothing yet. With no host, this machine: a check with no role."""
+    access.require_read()
+    if host and host.local and access.caller.separate_account:
+        raise Refused(
+            "local_host_refused",
+            f"{host.name} is local, so its commands would run as the broker's own account.",
+            'Reach that machine over SSH as another account: ssh = "user@localhost".',
+        )
+    return Shell(access, host or _THIS_MACHINE)
+
+
+@dataclass(frozen=True)
+class Shell:
+    """Safe to use from many threads. All shells of one host in one call share a connection."""
+
+    access: ReadAccess
+    host: Host
+
+    def declared(self, text: str, where: str = "", **more: str | int) -> str:
+        """Shell text from the inventory, as a `script` for this host.
+
+        Its placeholders are filled and, on this machine, the project's programs are the trusted
+        ones. Text that runs in another folder (a deploy's hook) needs only `fill_script`.
+        """
+        if self.host.local:
+            text = self.access.project.trusted_command(text)
+        owner = f"{where} on {self.host.name}" if where else self.host.name
+        return fill_script(text, variables_of(self.host, **more), owner)
+
+    def run(
+        self,
+        command: HostCommand,
+        timeout: float | None = None,
+        max_bytes: int = OUTPUT_BYTES,
+        *,
+        stop_when_full: bool = False,
+    ) -> Output:
+        """Any exit status is an Output. `timeout`, by default the call's, includes connecting.
+
+        `max_bytes` caps each stream; `stop_when_full` ends a read as soon as one is cut. At the
+        deadline the command is killed, unless it streams its stdin. Raises:
+
+        Unreachable, BadCredentials  it never started, or a read's connection was lost
+        LimitReached                 a read timed out
+        OutcomeUnknown               a write was sent, then timed out (`write_timeout`), lost its
+                                     connection (`connection_lost`) or, in a fan-out, was
+                                     interrupted (`interrupted`). In the last two it runs on.
+
+        An error's `details["output"]` is the end of what the command had printed.
+        """
+        if command.effect == "write" and not isinstance(self.access, WriteAccess):
+            raise Refused(
+                "write_required",
+                f"A command that changes {self.host.name} cannot run as part of a read.",
+                "Put --write first.",
+            )
+        deadline = Deadline(self.access.limits.timeout if timeout is None else timeout)
+        self.access.display.debug("run", host=self.host.name, effect=command.effect)
+        # A kept connection may have died unnoticed. Nothing has been sent, so this is no retry.
+        for last in (False, True):
+            run = _Run(self, command, deadline, max_bytes, stop_when_full)
+            link = self.link(deadline)
+            try:
+                with closing(link.start(wrapper.opening(run.marker), deadline)) as session:
+                    return run.through(session)
+            except (OSError, EOFError) as error:
+                if last or link.alive:
+                    raise run.not_started(error) from error
+        raise AssertionError
+
+    def connect(self, address: str, port: int, timeout: float | None = None) -> socket.socket:
+        """A stream to `address` as this host sees it. A real socket: `ssl` can wrap it.
+
+        The caller closes it. Its timeout is what is left of `timeout`. Raises Unreachable
+        (`connect_failed`) or LimitReached for the address, and any other code for the host.
+        """
+        deadline = Deadline(self.access.limits.timeout if timeout is None else timeout)
+        stream = self.link(deadline).connect(address, port, deadline)
+        stream.settimeout(max(deadline.left, 0.001))
+        return stream
+
+    def link(self, deadline: Deadline) -> Link:
+        if not self.host.ssh:
+            return LocalLink(self.access.project.root, self.access.caller.environ)
+        from opscli.hosts.ssh.links import link_to
+
+        return link_to(self.access, self.host.name, self.host.ssh, deadline)
+
+
+class _Run:
+    def __init__(
+        self, shell: Shell, command: HostCommand, deadline: Deadline, most: int, stop: bool
+    ) -> None:
+        self.marker = f"opscli{os.urandom(12).hex()}"
+        self._line = wrapper.line(command, self.marker)
+        self._name = shell.host.name
+        self._redact = shell.access.secrets.redact
+        self._command = command
+        self._writes = command.effect == "write"
+        self._deadline = deadline
+        self._stop_when_full = stop and not self._writes
+        self._stdout = Capture(self.marker, most, command.keep)
+        self._stderr = Capture(self.marker, most, command.keep)
+        self._input_error: BaseException | None = None
+
+    def through(self, session: Session) -> Output:
+        """Raises OSError or EOFError only if the command cannot have changed anything."""
+
+        def receive(seconds: float) -> bool:
+            stdout, stderr = session.receive(seconds)
+            self._stdout.feed(stdout)
+            self._stderr.feed(stderr)
+            return self._stdout.began
+
+        def ended(seconds: float) -> bool:
+            receive(seconds)
+            if self._input_error:
+                raise self._input_error
+            both = self._stdout.ending is not None and self._stderr.ending is not None
+            return both or (self._stop_when_full and self._truncated)
+
+        # A write is sent only to a shell that has answered, so a dead link leaves no doubt.
+        if self._writes and not self._deadline.wait(receive):
+            raise TimeoutError
+        threading.Thread(target=self._feed, args=(session,), daemon=True).start()
+        try:
+            finished = self._deadline.wait(ended)
+        except (OSError, EOFError) as error:
+            if not self._stdout.began:
+                raise
+            if not self._stdout.ending:
+                raise self._cut_off("connection_lost", "lost its connection or shell") from error
+            finished = True
+        except Interrupted as error:
+            raise (
+                self._cut_off("interrupted", "was interrupted") if self._writes else error
+            ) from None
+        if finished or self._stdout.ending:
+            return self._output(int(self._stdout.ending or _CUT_SHORT))
+        if not self._stdout.began:
+            raise TimeoutError
+        if self._writes and not wrapper.streams_input(self._command):
+            self._stop(session)
+        raise self._cut_off("timeout", f"did not end within {self._deadline.length}")
+
+    def _feed(self, session: Session) -> None:
+        def sent(data: bytes) -> bool:
+            try:
+                session.send(data)
+            except (OSError, EOFError, ValueError):
+                return False  # the command ended early, or the link did: `through` finds out
+            return True
+
+        if not sent(self._line) or not wrapper.streams_input(self._command):
+            return
+        stdin = self._command.stdin
+        chunks: Iterable[bytes] = [stdin] if isinstance(stdin, bytes) else stdin
+        try:
+            if all(map(sent, chunks)):
+                with suppress(OSError, EOFError):
+                    session.end_input()
+        except BaseException as error:
+            self._input_error = error
+
+    def _stop(self, session: Session) -> None:
+        with suppress(OSError, EOFError, Interrupted):
+            session.send(wrapper.STOP)
+            Deadline(2).wait(lambda seconds: session.receive(seconds) is None)
+
+    @property
+    def _truncated(self) -> bool:
+        return self._stdout.truncated or self._stderr.truncated
+
+    def _output(self, status: int) -> Output:
+        return Output(status, self._stdout.text(), self._stderr.text(), self._truncated)
+
+    def _printed(self) -> str:
+        return self._redact(self._output(_CUT_SHORT).tail(most=OUTPUT_BYTES))[-1000:]
+
+    def _cut_off(self, code: str, what: str) -> OpsError:
+        message, output = f"The command on {self._name} {what}.", self._printed()
+        if self._writes:
+            return OutcomeUnknown(
+                "write_timeout" if code == "timeout" else code,
+                f"{message} It may have done all, part or none of its work.",
+                f"Look at {self._name} before you run it again.",
+                output=output,
+            )
+        if code == "timeout":
+            return LimitReached(code, message, "Raise --timeout.", output=output)
+        return Unreachable(code, message, "Run it again.", output=output)
+
+    def not_started(self, error: Exception) -> Unreachable:
+        if isinstance(error, TimeoutError):
+            reason = f"no answer within {self._deadline.length}"
+        else:
+            reason = self._printed() or str(error) or "the session ended"
+        return Unreachable(
+            "host_unreachable",
+            f"No shell started on {self._name}: {reason.rstrip('.')}.",
+            "Check that the host is up, and that the account can run `sh`.",
+        )

@@ -1,0 +1,1 @@
+"""SSH: OpenSSH resolves the configuration, and paramiko carries the connection."""
