@@ -1,9 +1,15 @@
 """`[services.NAME.deploy]`."""
 
+import re
+from pathlib import PurePosixPath
+
 import msgspec
 
 from opscli.config.table import Table
 from opscli.units import Duration
+
+LEASE = Duration(30)
+_SHORTEST_LEASE = Duration(2)
 
 
 class Deploy(Table, frozen=True, kw_only=True):
@@ -15,6 +21,38 @@ class Deploy(Table, frozen=True, kw_only=True):
     drain: tuple[str, ...] = ()
     undrain: tuple[str, ...] = ()
     hook_timeout: Duration = Duration(600)
+    lease: Duration = LEASE
     canary: int = 1
     batch: int | str = "25%"
     keep: int = 5
+
+    def __post_init__(self) -> None:
+        if not self.path.strip("/.~ "):
+            raise ValueError('path must name a folder of its own, such as "/srv/api"')
+        check_shared(self.shared)
+        if not re.fullmatch(r"[1-9][0-9]{0,5}|([1-9][0-9]?|100)%", str(self.batch)):
+            raise ValueError('batch must be a number of hosts, or a share from "1%" to "100%"')
+        if self.canary < 0:
+            raise ValueError("canary must be 0 or more")
+        if self.keep < 1:
+            raise ValueError("keep must be 1 or more")
+        if not self.hook_timeout:
+            raise ValueError("hook_timeout must be more than zero")
+        if self.lease < _SHORTEST_LEASE:
+            raise ValueError(f"lease must be {_SHORTEST_LEASE} or more")
+        if not all(map(str.strip, (*self.prepare, *self.migrate, *self.drain, *self.undrain))):
+            raise ValueError("a hook must not be empty")
+
+    def batch_size(self, hosts: int) -> int:
+        """A share rounds down, so that no more than that share is ever out of service."""
+        batch = str(self.batch)
+        return max(1, hosts * int(batch[:-1]) // 100) if batch.endswith("%") else int(batch)
+
+
+def check_shared(entries: tuple[str, ...]) -> None:
+    paths = [PurePosixPath(entry) for entry in entries]
+    for entry, path in zip(entries, paths, strict=True):
+        if path.is_absolute() or ".." in path.parts or not path.parts:
+            raise ValueError(f"shared names paths inside a release, and {entry!r} is not one")
+        if sum(path.is_relative_to(other) for other in paths) > 1:
+            raise ValueError(f"shared lists {entry!r} twice, or also a folder that holds it")

@@ -1,0 +1,271 @@
+"""The one lock that deploys and service changes take. It lives on the hosts.
+
+    with locked(access, [(service, host), ...], "services restart") as lock:
+        script = lock.guard(service, host) + script
+
+It is leased: the holder renews it, and once renewals stop someone else may take it over, though
+never while one of the holder's steps still runs. A service that is deployed is locked inside its
+deploy path, together with its `with` companions. Any other is locked under /tmp, which every
+account on the host can reach.
+"""
+
+import hashlib
+import json
+import os
+import random
+import socket
+import threading
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+
+from opscli.config.deploys import LEASE
+from opscli.config.hosts import Host
+from opscli.config.inventory import Inventory
+from opscli.config.services import Service
+from opscli.errors import Failed, OpsError, OutcomeUnknown, Refused, Unreachable
+from opscli.hosts.command import HostCommand, Output
+from opscli.hosts.deadline import Deadline, pause
+from opscli.hosts.fanout import fan_out
+from opscli.hosts.shell import shell_for
+from opscli.hosts.templates import fill, variables_of
+from opscli.safety.access import ReadAccess, WriteAccess
+from opscli.safety.plan import Effect
+from opscli.services import lock_scripts
+from opscli.services.lock_holders import VERSION, Holder, holders_in
+from opscli.services.lock_scripts import LOST
+from opscli.units import Duration
+from opscli.wording import shortened
+
+__all__ = ["LOST", "Lock", "Place", "break_lock", "deploy_path", "locked", "owner_of", "place_of"]
+
+# Two claims that meet both withdraw. Within this time, one of them wins.
+_TIE_BREAK = 8.0
+# A killed client's last short step needs a moment to end.
+_LAST_STEP = 3.0
+
+
+@dataclass(frozen=True)
+class Place:
+    """One lock's folder on one host."""
+
+    host: Host = field(compare=False)
+    host_name: str
+    service: str
+    folder: str
+    lease: float
+    everyones: bool
+
+    def holders(self, access: ReadAccess) -> list[Holder]:
+        return holders_in(self.run(access, "read", lock_scripts.INSPECT).stdout, self.host_name)
+
+    def run(self, access: ReadAccess, effect: Effect, script: str, *arguments: str) -> Output:
+        command = HostCommand(effect=effect, script=script, argv=(self.folder, *arguments))
+        return shell_for(access, self.host).run(command)
+
+
+def owner_of(inventory: Inventory, service: Service) -> Service:
+    """The service whose release this one runs from; otherwise itself."""
+    for other in inventory.services.values():
+        if other.deploy and service.name in other.deploy.companions:
+            return other
+    return service
+
+
+def deploy_path(owner: Service, host: Host) -> str:
+    assert owner.deploy
+    where = f"services.{owner.name}.deploy.path on {host.name}"
+    return fill(owner.deploy.path, variables_of(host), where).rstrip("/")
+
+
+def place_of(access: ReadAccess, service: Service, host: Host) -> Place:
+    owner = owner_of(access.project.inventory, service)
+    if owner.deploy:
+        folder = f"{deploy_path(owner, host)}/.opscli/lock"
+        return Place(host, host.name, owner.name, folder, owner.deploy.lease, everyones=False)
+    # The address and variables tell apart hosts that share a /tmp.
+    address = host.ssh.rpartition("@")[2] if host.ssh else str(access.project.root)
+    key = [access.project.name, access.env.name, owner.name, host.name, address, host.vars]
+    digest = hashlib.sha256(json.dumps(key, sort_keys=True).encode()).hexdigest()
+    folder = f"/tmp/opscli-lock-{digest[:24]}"
+    return Place(host, host.name, owner.name, folder, LEASE, everyones=True)
+
+
+@contextmanager
+def locked(
+    access: WriteAccess, changed: Iterable[tuple[Service, Host]], purpose: str
+) -> Iterator["Lock"]:
+    """Takes every lock or none, waiting up to --wait. Raises Refused, or a host's own error."""
+    lock = Lock(access, {place_of(access, service, host) for service, host in changed}, purpose)
+    try:
+        lock.acquire()
+        yield lock
+    finally:
+        lock.close()
+
+
+class Lock:
+    def __init__(self, access: WriteAccess, places: Iterable[Place], purpose: str) -> None:
+        self._access = access
+        self._id = os.urandom(8).hex()
+        ordered = sorted(places, key=lambda place: (place.service, place.host_name))
+        self._tokens = {place: f"{self._id}-{index}" for index, place in enumerate(ordered)}
+        self._claimed: set[Place] = set()
+        self._closed = threading.Event()
+        self._holder = {
+            "user": access.caller.user,
+            "machine": socket.gethostname(),
+            "purpose": purpose,
+            "id": access.id,
+            "reason": shortened(access.secrets.redact(access.options.reason or ""), 200),
+        }
+        # Hosts that found another of these hosts in their folder: they share a file system.
+        self.twins: list[str] = []
+
+    def guard(self, service: Service, host: Host, step: str = "") -> str:
+        """Shell to put in front of a script that changes the host, outside any sudo.
+
+        It exits LOST unless the lock is still ours, and holds off a takeover until the script ends.
+        """
+        place = place_of(self._access, service, host)
+        return lock_scripts.guard(place.folder, self._tokens[place], self._record(place, step=step))
+
+    def acquire(self) -> None:
+        if not self._tokens:
+            return
+        threading.Thread(target=self._keep_renewing, name="lease", daemon=True).start()
+        patience, tie_break = Deadline(self._access.options.wait or 0), Deadline(_TIE_BREAK)
+        while blocked := self._attempt():
+            place, holders = blocked
+            self._release()
+            if all(holder.state == "claiming" for holder in holders) and tie_break.left:
+                pause(random.uniform(0.01, 0.25))
+            elif patience.left:
+                self._access.display.progress(place.host_name, "waiting for the lock")
+                pause(min(patience.left, random.uniform(0.3, 0.7)))
+                tie_break = Deadline(_TIE_BREAK)
+            else:
+                raise held(self._access, place, holders)
+
+    def close(self) -> None:
+        self._closed.set()
+        self._release()
+
+    def _attempt(self) -> tuple[Place, list[Holder]] | None:
+        # Rivals all start at the same place, so they cannot each win some of the hosts.
+        first, *others = self._tokens
+
+        def begin(place: Place) -> list[Holder] | None:
+            if place is first:
+                return self._claim(place)
+            shell_for(self._access, place.host).link(Deadline(self._access.limits.timeout))
+            return None
+
+        for places, work in ((list(self._tokens), begin), (others, self._claim)):
+            outcomes = [(each.item, each.unwrap()) for each in fan_out(places, work)]
+            for place, holders in outcomes:
+                if holders is not None:
+                    return place, holders
+        return None
+
+    def _claim(self, place: Place) -> list[Holder] | None:
+        """Who is in the way, or None once the lock is ours."""
+        arguments = self._id, self._tokens[place], self._record(place), "777" * place.everyones
+        self._claimed.add(place)
+        try:
+            output = place.run(self._access, "write", lock_scripts.ACQUIRE, *arguments)
+        except OutcomeUnknown as error:
+            raise Unreachable(
+                "connection_lost",
+                f"{place.host_name} stopped answering while it was locked. Nothing was changed.",
+                f"Run it again. If the lock was left, add --wait {Duration(2 * place.lease)}.",
+            ) from error
+        except OpsError:
+            self._claimed.discard(place)
+            raise
+        lines = output.stdout.splitlines()
+        holders = holders_in(output.stdout, place.host_name)
+        if "won" in lines:
+            self.twins += [place.host_name] * ("twin" in lines)
+            for holder in holders:
+                self._access.warn(f"Took over the expired lock of {holder.who}.")
+            return None
+        self._claimed.discard(place)
+        # The last holder removes the folder, perhaps just as this claim entered it.
+        if output.ok or (output.status == lock_scripts.RETRY and "denied" not in output.stderr):
+            return holders
+        raise Failed(
+            "lock_failed",
+            f"Cannot lock {place.service} on {place.host_name}: {output.tail(2)}",
+            f"The account that opscli logs in as must be able to write {place.folder}.",
+        )
+
+    def _keep_renewing(self) -> None:
+        def renew(place: Place) -> None:
+            place.run(self._access, "write", lock_scripts.RENEW, self._tokens[place])
+
+        interval = min(place.lease for place in self._tokens) / 4
+        while not self._closed.wait(interval):
+            # A renewal that fails needs no answer here: the guard of the next step decides.
+            fan_out(self._claimed.copy(), renew, timeout=interval)
+
+    def _release(self) -> None:
+        def release(place: Place) -> None:
+            place.run(self._access, "write", lock_scripts.RELEASE, self._tokens[place])
+
+        claimed, self._claimed = self._claimed, set()
+        for outcome in fan_out(claimed, release):
+            if outcome.error:
+                place = outcome.item
+                self._access.warn(
+                    f"The lock on {place.host_name} could not be released. "
+                    f"It expires within {Duration(place.lease)}."
+                )
+
+    def _record(self, place: Place, **more: str) -> str:
+        return f"{VERSION} {place.lease:.0f} {json.dumps(self._holder | more)}"
+
+
+def held(access: ReadAccess, place: Place, holders: Sequence[Holder]) -> Refused:
+    subject = f"{place.service} is locked on {place.host_name}"
+    if not holders:
+        return Refused("lock_held", f"{subject}: it cannot be claimed.", f"Look at {place.folder}.")
+    holder = max(holders, key=lambda each: (bool(each.steps), each.state == "held"))
+    if holder.steps:
+        hint = "No one can take over while a step runs. Wait for it with --wait 10m."
+    else:
+        hint = (
+            "Wait for it with --wait 10m. If its holder is gone: "
+            f"opscli --write deploy unlock --env {access.env.name} {place.service}"
+        )
+    return Refused("lock_held", f"{subject} by {holder}.", hint, lock=holder.facts())
+
+
+def break_lock(access: WriteAccess, places: Sequence[Place]) -> list[Holder]:
+    """Revokes the claims on the hosts that answer, unless a step is running on any of them."""
+    patience = Deadline(access.options.wait or _LAST_STEP)
+    while True:
+        seen = fan_out(places, lambda place: place.holders(access))
+        busy = [each for each in seen if any(holder.steps for holder in each.value or ())]
+        if not busy:
+            break
+        if not patience.left:
+            raise held(access, busy[0].item, busy[0].unwrap())
+        pause(0.2)
+
+    def revoke(claim: tuple[Place, Holder]) -> Holder:
+        place, holder = claim
+        output = place.run(access, "write", lock_scripts.REVOKE, holder.token)
+        if not output.ok:
+            message = f"Cannot unlock {place.host_name}: {output.tail(2)}"
+            raise Failed("lock_failed", message, f"Look at {place.folder}.")
+        return holder
+
+    claims = [(each.item, holder) for each in seen for holder in each.value or ()]
+    revoked = [outcome.unwrap() for outcome in fan_out(claims, revoke)]
+    errors = [each.error for each in seen if each.error]
+    if len(errors) == len(places):
+        raise errors[0]
+    for error in errors:
+        access.warn(f"{error.message} A lock there ends with its lease.")
+    return revoked
