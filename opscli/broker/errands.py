@@ -1,0 +1,114 @@
+"""The caller's files. A worker asks, and the client opens them with the caller's own rights."""
+
+import json
+import os
+import shutil
+import socket
+import tempfile
+import threading
+from pathlib import Path
+from typing import Any, BinaryIO
+
+from opscli.broker import wire
+from opscli.caller import Caller
+from opscli.errors import Failed, Invalid, LimitReached, OpsError
+from opscli.units import Size
+
+_ERRORS = {kind.exit_code: kind for kind in (Failed, Invalid, LimitReached)}
+_ANSWER_BYTES = 16_000
+
+
+class RemoteClient:
+    """The worker's end. Each errand has a socket of its own, so threads may run several."""
+
+    def __init__(self, connection: socket.socket) -> None:
+        self._connection = connection
+        self._sending = threading.Lock()
+
+    def open(self, path: str) -> BinaryIO:
+        return self._stream("open", path)
+
+    def open_artifact(self, path: str | None, ref: str | None) -> BinaryIO:
+        return self._stream("artifact", path, ref)
+
+    def store_export(self, export: Path, quota: int) -> str:
+        with export.open("rb") as content:
+            fields, _ = self._ask(("export", export.name, quota), 0, content.fileno())
+        return os.fsdecode(fields[0])
+
+    def _stream(self, *errand: object) -> BinaryIO:
+        _, (descriptor,) = self._ask(errand, 1)
+        return open(descriptor, "rb")
+
+    def _ask(self, errand: object, expected: int, *given: int) -> tuple[list[bytes], list[int]]:
+        ours, theirs = socket.socketpair()
+        try:
+            with ours:
+                with theirs, self._sending:
+                    sent = (theirs.fileno(), *given)
+                    wire.send(
+                        self._connection, wire.ERRAND, json.dumps(errand).encode(), descriptors=sent
+                    )
+                kind, fields, descriptors = wire.receive(ours, _ANSWER_BYTES)
+            if kind == wire.ANSWER and len(descriptors) == expected:
+                return fields, descriptors
+            wire.close_all(descriptors)
+            status, code, message, hint = (each.decode(errors="replace") for each in fields)
+            failure = _ERRORS[int(status)](code, message, hint)
+        except (OSError, ValueError, KeyError) as error:
+            raise Failed(
+                "client_failed", "The client did not supply the file.", "Run the command again."
+            ) from error
+        raise failure
+
+
+def start_errand(fields: list[bytes], descriptors: list[int]) -> None:
+    """The client's end. In a thread, so that Ctrl-C ends a call while a folder is being packed."""
+    threading.Thread(target=_run, args=(json.loads(fields[0]), *descriptors), daemon=True).start()
+
+
+def _run(errand: list[Any], answer: int, *given: int) -> None:
+    caller = Caller.of_this_process()
+    name, *arguments = errand
+    with socket.socket(fileno=answer) as worker:
+        try:
+            if name == "export":
+                with open(given[0], "rb") as content:
+                    stored = _store(caller, content, *arguments)
+                wire.send(worker, wire.ANSWER, os.fsencode(stored))
+                return
+            opener = caller.open_artifact if name == "artifact" else caller.open
+            with opener(*arguments) as stream:
+                wire.send(worker, wire.ANSWER, descriptors=(stream.fileno(),))
+        except OpsError as error:
+            parts = (str(error.exit_code), error.code, error.message[:2000], error.hint[:1000])
+            wire.send(worker, wire.FAILURE, *(each.encode(errors="replace") for each in parts))
+
+
+def _store(caller: Caller, content: BinaryIO, name: str, quota: int) -> Path:
+    from opscli.config.location import Location
+
+    state = Location.find(caller).state_home
+    folder = state / "exports"
+    try:
+        state.mkdir(0o700, parents=True, exist_ok=True)
+        folder.mkdir(0o700, exist_ok=True)
+        used = sum(each.stat().st_size for each in folder.iterdir())
+        if used + os.fstat(content.fileno()).st_size > quota:
+            raise LimitReached(
+                "export_quota",
+                f"With this export, {folder} would pass its quota of {Size(quota)}.",
+                f"Delete the exports in {folder} that are no longer needed.",
+            )
+        with tempfile.NamedTemporaryFile(dir=folder, prefix=".", suffix=".partial") as partial:
+            shutil.copyfileobj(content, partial, 1 << 20)
+            partial.flush()
+            stored = folder / Path(name).name
+            os.link(partial.name, stored)
+    except OSError as error:
+        raise Failed(
+            "export_not_stored",
+            f"Cannot store the export in {folder}: {error.strerror}.",
+            "Make room there, or set XDG_STATE_HOME to a folder that you can write.",
+        ) from error
+    return stored

@@ -1,0 +1,130 @@
+"""`broker serve`: owns the socket, and keeps a supervisor with the installed code behind it."""
+
+import errno
+import grp
+import os
+import socket
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from opscli.broker import launch, wire
+from opscli.broker.address import PRESENTATION
+from opscli.broker.resident import BACKLOG, LOADED, STOPPED
+from opscli.errors import Failed, Invalid, Refused, unknown_name
+from opscli.safety.access import ReadAccess, WriteAccess
+from opscli.safety.plan import Result, Step, WritePlan
+
+_MOST_FAILED_STARTS = 5
+
+
+def plan_serve(access: ReadAccess, socket_path: str, group: str | None) -> WritePlan:
+    if access.caller.client:
+        raise Refused(
+            "not_through_broker",
+            "A broker cannot be started through another.",
+            "Run it as the broker's account, with OPSCLI_BROKER=off.",
+        )
+    path = access.caller.cwd / socket_path
+    if len(os.fsencode(path)) > wire.PATH_BYTES:
+        raise Invalid(
+            "socket_path_too_long",
+            f"A socket's path may have {wire.PATH_BYTES} bytes, and {path} has more.",
+            "Use a short one, such as /run/opscli/broker.sock.",
+        )
+    gid = None if group is None else _gid(group)
+    who = f"members of {group}" if group else f"every account that can enter {path.parent}"
+    return WritePlan(
+        steps=[Step(f"Serve {access.location.config} to {who}", str(path), "write")],
+        because="it opens a listener",
+        run=lambda granted: _serve(granted, path, gid, who),
+    )
+
+
+def _gid(group: str) -> int:
+    try:
+        return grp.getgrnam(group).gr_gid
+    except KeyError:
+        raise unknown_name("group", group, (each.gr_name for each in grp.getgrall())) from None
+
+
+def _serve(access: WriteAccess, path: Path, gid: int | None, who: str) -> Result:
+    caller = access.caller
+    own = {"OPSCLI_CONFIG": str(access.location.config), "OPSCLI_BROKER": str(path)}
+    variables = {
+        os.fsencode(name): os.fsencode(value)
+        for name, value in {**caller.environ, **own}.items()
+        if os.fsencode(name) not in PRESENTATION
+    }
+    supervisors: list[int] = []
+    failed_starts = 0
+    with suppress(KeyboardInterrupt), _listening(path, gid) as listener:
+        caller.stderr.write(os.fsencode(f"Serving {path} to {who}.\n"))
+        caller.stderr.flush()
+        while True:
+            lifeline, theirs = socket.socketpair()
+            with lifeline, lifeline.makefile("rb") as words:
+                with theirs:
+                    given = {launch.LIFELINE: theirs.fileno(), launch.LISTENER: listener.fileno()}
+                    given[2] = caller.stderr.fileno()
+                    supervisors.append(launch.spawn("service", str(path), variables, given))
+                said = words.read()
+            if STOPPED in said:
+                break
+            supervisors = [pid for pid in supervisors if not os.waitpid(pid, os.WNOHANG)[0]]
+            failed_starts = 0 if LOADED in said else failed_starts + 1
+            if failed_starts == _MOST_FAILED_STARTS:
+                raise Failed(
+                    "broker_cannot_start",
+                    "The installed code does not load.",
+                    "See the errors above, and install opscli again.",
+                )
+            time.sleep(failed_starts)  # an upgrade may be half way through
+    with suppress(KeyboardInterrupt):
+        for pid in supervisors:  # each ends when its running calls have
+            os.waitpid(pid, 0)
+    return Result({"socket": str(path), "stopped": True}, headline="The broker has stopped.")
+
+
+@contextmanager
+def _listening(path: Path, gid: int | None) -> Iterator[socket.socket]:
+    with socket.socket(socket.AF_UNIX) as listener:
+        try:
+            _clear(path)
+            listener.bind(str(path))
+        except OSError as error:
+            raise _cannot_listen(path, error) from error
+        try:
+            try:
+                # No one can connect before `listen`, so the mode is never too wide.
+                os.chown(path, -1, -1 if gid is None else gid)
+                path.chmod(0o666 if gid is None else 0o660)
+            except OSError as error:
+                raise _cannot_listen(path, error) from error
+            listener.listen(BACKLOG)
+            yield listener
+        finally:
+            path.unlink(missing_ok=True)
+
+
+def _clear(path: Path) -> None:
+    """Removes a socket that a killed broker left, and nothing else."""
+    if not path.is_socket():
+        return
+    with socket.socket(socket.AF_UNIX) as probe:
+        if probe.connect_ex(str(path)) != errno.ECONNREFUSED:
+            raise Refused(
+                "socket_in_use",
+                f"Something is listening on {path} already.",
+                f"OPSCLI_BROKER={path} opscli broker status",
+            )
+    path.unlink()
+
+
+def _cannot_listen(path: Path, error: OSError) -> Invalid:
+    return Invalid(
+        "cannot_listen",
+        f"Cannot listen on {path}: {error.strerror}.",
+        "Name a new file in a folder that this account owns, and a group that it belongs to.",
+    )

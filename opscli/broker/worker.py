@@ -1,0 +1,184 @@
+"""A warm process that serves one call at a time, and keeps its connections between calls."""
+
+import os
+import resource
+import socket
+import sys
+import traceback
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import BinaryIO
+
+from opscli import pool
+from opscli.broker import wire
+from opscli.broker.address import PRESENTATION
+from opscli.broker.errands import RemoteClient
+from opscli.broker.installed import InstalledCode
+from opscli.broker.signals import Signals
+from opscli.caller import Caller
+from opscli.errors import Failed, Interrupted
+
+# What a worker tells its supervisor after a call.
+IDLE, SPENT, OUTDATED = b"i", b"s", b"o"
+
+REQUEST_SECONDS = 10.0
+# Python seldom gives memory back, so a worker that a call has swollen is replaced.
+_MOST_GROWTH = 150_000_000
+_PRESENTATION_BYTES = 16_000
+
+
+@dataclass(frozen=True)
+class Work:
+    run: Callable[[Sequence[str], Caller], int]
+    code: InstalledCode
+    separate_account: bool
+
+
+@dataclass(frozen=True)
+class _Request:
+    cwd: bytes
+    umask: int
+    argv: list[str]
+    variables: dict[bytes, bytes]
+
+
+class Worker:
+    def __init__(self, work: Work, supervisor: socket.socket, uid: int) -> None:
+        self._work = work
+        self._supervisor = supervisor
+        self._uid = uid
+        # Another account could otherwise hold a transaction's locks for as long as it liked.
+        self._signals = Signals(pausable=not work.separate_account)
+        self._most_memory = _peak_memory() + _MOST_GROWTH
+        self._state = IDLE
+
+    def serve(self) -> None:
+        """Returns when the supervisor hangs up, or this process is no longer fit for a call."""
+        pool.keep_connections()
+        with suppress(KeyboardInterrupt):
+            while self._state == IDLE:
+                try:
+                    _, _, (descriptor,) = wire.receive(self._supervisor)
+                except OSError:
+                    break
+                with socket.socket(socket.AF_UNIX, socket.SOCK_STREAM, 0, descriptor) as client:
+                    last_word = self._attend(client)
+                    # The supervisor hears first, so that the caller's next call finds this worker.
+                    with suppress(OSError):
+                        self._supervisor.send(self._state)
+                    with suppress(OSError):
+                        wire.send(client, *last_word)
+        pool.close_idle()
+
+    def _attend(self, client: socket.socket) -> tuple[bytes, bytes]:
+        streams: list[int] = []
+        try:
+            client.settimeout(REQUEST_SECONDS)
+            wire.send(client, wire.READY)
+            if self._work.code.changed():
+                self._state = OUTDATED
+            kind, fields, streams = wire.receive(client)
+            if kind != wire.REQUEST or len(streams) != 3:
+                raise wire.Malformed("not a request")
+            request = _parse(fields)
+            client.settimeout(None)
+        except (OSError, ValueError):
+            wire.close_all(streams)
+            return wire.DECLINED, wire.MALFORMED
+        try:
+            if self._state == OUTDATED:
+                return wire.DECLINED, wire.STALE
+            try:
+                caller = self._become(request, client, streams)
+            except (OSError, ValueError):
+                separate = self._work.separate_account
+                return wire.DECLINED, wire.MALFORMED if separate else wire.NO_FOLDER
+            return wire.EXIT, b"%d" % self._run(request.argv, caller, client, streams)
+        finally:
+            wire.close_all(streams)
+            if not self._work.separate_account:
+                os.chdir("/")  # or the caller's disk could not be unmounted
+
+    def _become(self, request: _Request, client: socket.socket, streams: list[int]) -> Caller:
+        if self._work.separate_account:
+            environ = dict(os.environ) | {
+                name.decode(): os.fsdecode(value[:_PRESENTATION_BYTES])
+                for name, value in request.variables.items()
+                if name in PRESENTATION
+            }
+        else:
+            os.chdir(request.cwd)
+            os.umask(request.umask)
+            _set_variables(request.variables)
+        # They are not made 0, 1 and 2: a kept ProxyCommand would inherit them, and hold the
+        # caller's pipes open after the call.
+        stdin, stdout, stderr = streams
+        return Caller(
+            cwd=Path.cwd(),
+            environ=environ if self._work.separate_account else os.environ,
+            uid=self._uid,
+            stdin=open(stdin, "rb", closefd=False),
+            stdout=open(stdout, "wb", closefd=False),
+            stderr=open(stderr, "wb", closefd=False),
+            separate_account=self._work.separate_account,
+            client=RemoteClient(client),
+        )
+
+    def _run(
+        self, argv: list[str], caller: Caller, client: socket.socket, streams: list[int]
+    ) -> int:
+        code = Interrupted.exit_code
+        finished = False
+        try:
+            with self._signals.of(client, streams):
+                code = self._work.run(argv, caller)
+                _close(caller.stdout, caller.stderr, caller.stdin)
+                finished = True
+        except KeyboardInterrupt:
+            pass
+        except Exception:
+            code = Failed.exit_code
+            # A traceback may quote a secret, so another account's goes to the broker's own log.
+            log = sys.stderr.buffer if caller.separate_account else caller.stderr
+            with suppress(OSError, ValueError):
+                log.write(traceback.format_exc().encode(errors="replace"))
+                log.flush()
+        # An interrupt can land anywhere, so what it leaves behind is not trusted with a call.
+        if not finished or self._signals.interrupted or _peak_memory() > self._most_memory:
+            self._state = SPENT
+        return code
+
+
+def _parse(fields: list[bytes]) -> _Request:
+    cwd, umask, count, *rest = fields
+    length = int(count)
+    if not 0 <= length <= len(rest):
+        raise wire.Malformed("the arguments are cut short")
+    pairs = (each.partition(b"=") for each in rest[length:])
+    return _Request(
+        cwd=cwd,
+        umask=int(umask) & 0o777,
+        argv=[os.fsdecode(each) for each in rest[:length]],
+        variables={name: value for name, _, value in pairs if name},
+    )
+
+
+def _set_variables(wanted: dict[bytes, bytes]) -> None:
+    """Libraries and child processes read the process's own, so those become the caller's."""
+    present = dict(os.environb)
+    for name in present.keys() - wanted.keys():
+        del os.environb[name]
+    os.environb.update(wanted.items() - present.items())
+
+
+def _close(*streams: BinaryIO) -> None:
+    for each in streams:
+        with suppress(OSError):  # a reader that left early, as `head` does
+            each.close()
+
+
+def _peak_memory() -> int:
+    unit = 1 if sys.platform == "darwin" else 1024
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit
