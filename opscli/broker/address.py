@@ -32,7 +32,7 @@ def helper_socket(variables: "Mapping[bytes, bytes]") -> str | None:
     a sandbox never finds a helper outside it, nor the other way round.
     """
     uid = os.getuid()
-    identity = sys.executable, PACKAGE, start_variables(variables), _confinement()
+    identity = sys.prefix, sys.hexversion, PACKAGE, start_variables(variables), _confinement()
     name = f"{_digest(identity)}.sock"
     for base in (variables.get(b"XDG_RUNTIME_DIR", b""), variables.get(b"TMPDIR", b""), b"/tmp"):
         folder = f"{os.fsdecode(base)}/opscli-{uid}"
