@@ -1,9 +1,10 @@
 """Opens sessions: `with reader(access, database) as session`, and `writer` likewise."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
 from functools import partial
 from time import monotonic
+from typing import TYPE_CHECKING
 
 from opscli.config.databases import Database
 from opscli.db.engines.link import Link, Login, Mode
@@ -13,7 +14,10 @@ from opscli.errors import OpsError, Unreachable
 from opscli.pool import Pool
 from opscli.safety.access import ReadAccess, WriteAccess
 
-_ATTEMPTS = 3
+if TYPE_CHECKING:
+    from opscli.hosts.tunnel import Tunnel
+
+_RETRIES = 3
 _kept: Pool[Link] = Pool()
 
 
@@ -28,7 +32,7 @@ def reader(
     spare = access.resources.once(("database", login), partial(_spare_links, access, login))
     link = _resumed(spare, login, seconds) or _begun(access, login, "read", seconds)
     try:
-        yield Transaction(database, link, seconds, access.secrets.redact)
+        yield Transaction(database, link, seconds)
     finally:
         if link.reset():
             spare.append(link)
@@ -53,7 +57,7 @@ def writer(
     login = _login(access, database, writes=True)
     link = _begun(access, login, "write" if transaction else "autocommit", seconds)
     try:
-        yield WriteTransaction(database, link, seconds, access.secrets.redact)
+        yield WriteTransaction(database, link, seconds)
     finally:
         link.reset()
         link.close()
@@ -64,6 +68,11 @@ def _login(access: ReadAccess, database: Database, *, writes: bool) -> Login:
     account = database.write if writes else None
     references = account.password if account else database.password
     ca = database.tls.ca
+    route = None
+    if database.via:
+        from opscli.hosts.tunnel import tunnel_key
+
+        route = tunnel_key(access, database.via)
     return Login(
         name=database.name,
         address=address,
@@ -72,6 +81,7 @@ def _login(access: ReadAccess, database: Database, *, writes: bool) -> Login:
         tls=database.tls_mode,
         ca=access.project.trusted_path(ca) if ca else None,
         via=database.via,
+        route=route,
         root=access.project.root,
         digest=access.project.digest,
     )
@@ -82,9 +92,8 @@ def _spare_links(access: ReadAccess, login: Login) -> list[Link]:
 
     def hand_back() -> None:
         for link in spare:
-            # A file may be replaced between calls, and a tunnel ends with its call.
-            if login.address.engine == "sqlite" or login.via:
-                link.close()
+            if login.address.engine == "sqlite":
+                link.close()  # the file may be replaced before the next call
             else:
                 _kept.release(login, link)
 
@@ -100,51 +109,78 @@ def _resumed(spare: list[Link], login: Login, seconds: float) -> Link | None:
     if link:
         try:
             # A connection that a firewall dropped is silent, and must not use up the timeout.
-            link.begin("read", seconds, monotonic() + min(seconds, 2))
-        except OpsError:
+            link.begin("read", seconds, monotonic() + min(_login_time(seconds), 2))
+        except BaseException as error:
             link.close()
+            if not isinstance(error, OpsError):
+                raise
             return None
     return link
 
 
 def _begun(access: ReadAccess, login: Login, mode: Mode, seconds: float) -> Link:
-    # Logging in gets a second at least, so that a short --timeout is about the query.
-    deadline = monotonic() + min(max(seconds, 1), 10)
-    link = _connected(access, login, mode, deadline)
+    link = _connected(access, login, mode, seconds)
     try:
-        link.begin(mode, seconds, deadline)
+        link.begin(mode, seconds, monotonic() + _login_time(seconds))
     except BaseException:
         link.close()
         raise
     return link
 
 
-def _connected(access: ReadAccess, login: Login, mode: Mode, deadline: float) -> Link:
+def _connected(access: ReadAccess, login: Login, mode: Mode, seconds: float) -> Link:
     access.display.debug("connecting", database=login.name, address=str(login.address))
     if login.address.engine == "sqlite":
         from opscli.db.engines.sqlite import SqliteLink
 
         return SqliteLink(login, mode)
-    route = login.address.host, login.address.port
+    with ExitStack() as on_failure:
+        tunnel = None
+        if login.via:
+            from opscli.hosts.tunnel import open_tunnel
+
+            address = login.address
+            tunnel = open_tunnel(
+                access, login.via, address.host, address.port, _login_time(seconds)
+            )
+            on_failure.callback(tunnel.close)
+        link = _patiently(lambda: _driver(login)(login, tunnel, monotonic() + _login_time(seconds)))
+        on_failure.pop_all()
+        return link
+
+
+def _driver(login: Login) -> Callable[[Login, "Tunnel | None", float], Link]:
     if login.address.engine == "postgresql":
         from opscli.db.engines.postgresql import PostgresqlLink
 
-        connect: partial[Link] = partial(PostgresqlLink, login, route, deadline)
-    else:
-        from opscli.db.engines.mysql import MysqlLink
+        return PostgresqlLink
+    from opscli.db.engines.mysql import MysqlLink
 
-        connect = partial(MysqlLink, login, route, deadline)
+    return MysqlLink
+
+
+def _patiently(connect: Callable[[], Link]) -> Link:
+    """Tries again where the server is full or starting. A dead one fails at once."""
+
+    def busy(error: BaseException) -> bool:
+        return isinstance(error, Unreachable) and error.code == "database_busy"
+
     try:
         return connect()
     except Unreachable as error:
-        if error.code != "database_busy":
+        if not busy(error):
             raise
     # Imported only now, because it costs more than a connection.
     from tenacity import Retrying, retry_if_exception, stop_after_attempt, wait_exponential
 
     return Retrying(
-        retry=retry_if_exception(lambda error: getattr(error, "code", "") == "database_busy"),
-        stop=stop_after_attempt(_ATTEMPTS),
+        retry=retry_if_exception(busy),
+        stop=stop_after_attempt(_RETRIES),
         wait=wait_exponential(multiplier=0.1),
         reraise=True,
     )(connect)
+
+
+def _login_time(seconds: float) -> float:
+    """A second at least, so that a very short --timeout is about the query."""
+    return min(max(seconds, 1), 10)

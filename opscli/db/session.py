@@ -51,6 +51,18 @@ class Stream:
     batches: Iterator[list[Row]] = field(default_factory=lambda: iter(()))
     # Rows that a write matched. Known once `batches` is exhausted.
     affected: int = 0
+    changed: int | None = None  # of those, how many an UPDATE altered; MySQL and MariaDB say
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """What one statement of a write did, and the rows that it returned."""
+
+    affected: int
+    changed: int | None = None
+    columns: Sequence[Column] = ()
+    rows: Sequence[Row] = ()
+    truncated: bool = False
 
 
 class SqlError(Failed):
@@ -124,6 +136,16 @@ class WriteSession(Session, Protocol):
         self, statement: Sql, params: Params | None = None, *, timeout: float | None = None
     ) -> int:
         """Runs one statement, and returns the number of rows that it matched."""
+
+    def apply(
+        self,
+        statement: Sql,
+        params: Params | None = None,
+        *,
+        timeout: float | None = None,
+        keep_bytes: int = 4 * ROW_BYTES,
+    ) -> Outcome:
+        """As `execute`, with the rows of RETURNING, up to about `keep_bytes` of memory."""
 
     def commit(self) -> None:
         """Raises OutcomeUnknown if the server's answer never came."""
