@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from opscli.errors import LimitReached, Unreachable
+from opscli.hosts.background import opened_within
 from opscli.hosts.deadline import Deadline
 
 
@@ -73,7 +74,7 @@ class LocalLink:
 
     def connect(self, address: str, port: int, deadline: Deadline) -> socket.socket:
         try:
-            return dial(address, port, deadline)
+            return opened_within(deadline, lambda: dial(address, port, deadline))
         except TimeoutError:
             raise no_answer(address, port, deadline) from None
         except (OSError, UnicodeError) as error:
@@ -86,8 +87,9 @@ class LocalLink:
         """There is nothing to close."""
 
 
-def dial(address: str, port: int, deadline: Deadline) -> socket.socket:
-    stream = socket.create_connection((address, port), max(deadline.left, 0.001))
+def dial(address: str, port: int, deadline: Deadline, source: str = "") -> socket.socket:
+    seconds = max(deadline.left, 0.001)
+    stream = socket.create_connection((address, port), seconds, (source, 0) if source else None)
     stream.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     return stream
 

@@ -5,7 +5,7 @@ import socket
 import threading
 from collections.abc import Iterable
 from contextlib import closing, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from opscli.config.hosts import Host
 from opscli.errors import (
@@ -27,6 +27,7 @@ from opscli.safety.access import ReadAccess, WriteAccess
 
 OUTPUT_BYTES = 256 * 1024
 _CUT_SHORT = 141  # what `| head` would have made of it
+_TIMED_OUT = 124  # as from `timeout`
 _THIS_MACHINE = Host(name="this machine", local=True)
 
 
@@ -67,11 +68,13 @@ class Shell:
         max_bytes: int = OUTPUT_BYTES,
         *,
         stop_when_full: bool = False,
+        partial: bool = False,
     ) -> Output:
         """Any exit status is an Output. `timeout`, by default the call's, includes connecting.
 
         `max_bytes` caps each stream; `stop_when_full` ends a read as soon as one is cut. At the
-        deadline the command is killed, unless it streams its stdin. Raises:
+        deadline the command is killed, unless it streams its stdin; with `partial`, a read then
+        gives its output so far, truncated and with status 124. Raises:
 
         Unreachable, BadCredentials  it never started, or a read's connection was lost
         LimitReached                 a read timed out
@@ -95,7 +98,7 @@ class Shell:
             link = self.link(deadline)
             try:
                 with closing(link.start(wrapper.opening(run.marker), deadline)) as session:
-                    return run.through(session)
+                    return run.through(session, partial)
             except (OSError, EOFError) as error:
                 if last or link.alive:
                     raise run.not_started(error) from error
@@ -136,7 +139,7 @@ class _Run:
         self._stderr = Capture(self.marker, most, command.keep)
         self._input_error: BaseException | None = None
 
-    def through(self, session: Session) -> Output:
+    def through(self, session: Session, partial: bool) -> Output:
         """Raises OSError or EOFError only if the command cannot have changed anything."""
 
         def receive(seconds: float) -> bool:
@@ -172,6 +175,8 @@ class _Run:
             return self._output(int(self._stdout.ending or _CUT_SHORT))
         if not self._stdout.began:
             raise TimeoutError
+        if partial and not self._writes:
+            return replace(self._output(_TIMED_OUT), truncated=True)
         if self._writes and not wrapper.streams_input(self._command):
             self._stop(session)
         raise self._cut_off("timeout", f"did not end within {self._deadline.length}")

@@ -17,7 +17,7 @@ from collections.abc import Hashable
 from contextlib import suppress
 
 from opscli.config.hosts import Host
-from opscli.errors import OpsError
+from opscli.errors import Invalid, OpsError
 from opscli.hosts.deadline import Deadline
 from opscli.hosts.link import Link
 from opscli.hosts.relay import relay
@@ -34,7 +34,7 @@ def tunnel_key(access: ReadAccess, via: str) -> Hashable:
         return "local"
     from opscli.hosts.ssh.routes import route_to
 
-    return route_to(access, host.ssh, Deadline(access.limits.timeout)).key
+    return route_to(access, host.ssh).key
 
 
 def open_tunnel(access: ReadAccess, via: str, address: str, port: int, timeout: float) -> "Tunnel":
@@ -43,7 +43,10 @@ def open_tunnel(access: ReadAccess, via: str, address: str, port: int, timeout: 
 
 
 def _host(access: ReadAccess, via: str) -> Host:
-    return access.env.hosts.get(via) or Host(name=via, ssh=via)
+    try:
+        return access.env.hosts.get(via) or Host(name=via, ssh=via)
+    except ValueError as error:
+        raise Invalid("bad_config", f"via: {error}.", "Name a host or an SSH alias.") from error
 
 
 class Tunnel:
