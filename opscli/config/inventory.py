@@ -74,6 +74,7 @@ class Inventory(Table, frozen=True, kw_only=True):
     project: str
     default_env: str | None = None
     ssh_config: str | None = None
+    trust: tuple[str, ...] = ()  # further files for the snapshot, such as what a script imports
     services: dict[str, Service] = msgspec.field(default_factory=dict)
     checks: dict[str, Check] = msgspec.field(default_factory=dict)
     actions: dict[str, Action] = msgspec.field(default_factory=dict)

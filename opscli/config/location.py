@@ -38,9 +38,13 @@ class Location:
         return self.config.parent
 
     @cached_property
+    def in_main_worktree(self) -> Path:
+        return _in_main_worktree(self.config)
+
+    @cached_property
     def state(self) -> Path:
         """One folder a project, which its git worktrees share."""
-        identity = os.fsencode(_in_main_worktree(self.config))
+        identity = os.fsencode(self.in_main_worktree)
         return self.state_home / "projects" / hashlib.sha256(identity).hexdigest()[:16]
 
     def state_folder(self, name: str) -> Path:

@@ -1,0 +1,1 @@
+"""Commands about opscli itself: trust, secrets, approvals, the audit log and init."""

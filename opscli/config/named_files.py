@@ -1,0 +1,129 @@
+"""The project's files that the inventory names, and that so decide what runs and who is trusted."""
+
+import glob
+import os
+import re
+import shlex
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+import msgspec
+
+from opscli.config.inventory import Inventory
+from opscli.config.secrets import listed_references
+from opscli.config.services import PlainCommands, Supervisor
+from opscli.config.validation import secret_references
+
+# These run a later word, so that word is a program too.
+_RUNNERS = re.compile(
+    r"(ba|da|z|k)?sh|python[\d.]*|node|perl|ruby|php|awk|env|exec|nohup|setsid|sudo|timeout|nice"
+    r"|uv|make|docker|docker-compose|source|\.|if|then|else|do|while|until|!|\{|\w+=.*"
+)
+_SSH_LINE = re.compile(r"^\s*(\w+)[\s=]+(.*?)\s*$", re.MULTILINE)
+_SSH_FILES = {"userknownhostsfile", "globalknownhostsfile", "revokedhostkeys"}
+_SSH_PROGRAMS = {"proxycommand", "knownhostscommand"}
+
+
+def named_files(inventory: Inventory, root: Path, commands: Iterable[str]) -> set[str]:
+    """Paths relative to `root`. `commands` are further local command lines, such as `notify`."""
+    paths = list(_certificates(inventory))
+    for pattern in inventory.trust:
+        paths += glob.glob(pattern, root_dir=root, recursive=True)
+        paths += glob.glob(f"{pattern.rstrip('/')}/**", root_dir=root, recursive=True)
+    if inventory.ssh_config:
+        paths += _ssh_files(root / os.path.expanduser(inventory.ssh_config), root, set())
+    for command in (*commands, *_local_commands(inventory)):
+        paths += _programs(command, root)
+    return {name for path in paths if (name := project_file(path, root))}
+
+
+def project_path(path: str, root: Path) -> str | None:
+    """`path` relative to `root`, if it lies inside it."""
+    full = Path(os.path.normpath(root / os.path.expanduser(path)))
+    for candidate in (full, Path(os.path.realpath(full.parent), full.name)):
+        if candidate.is_relative_to(root):
+            return str(candidate.relative_to(root))
+    return None
+
+
+def project_file(path: str, root: Path) -> str | None:
+    name = project_path(path, root) if "\0" not in path else None
+    return name if name and os.path.isfile(root / name) else None
+
+
+def _certificates(inventory: Inventory) -> Iterator[str]:
+    tables = [*inventory.checks.values(), *inventory.actions.values()]
+    tables += [check for service in inventory.services.values() for check in service.checks]
+    tls = [database.tls for env in inventory.env.values() for database in env.databases.values()]
+    for table in (*tables, *tls):
+        yield from filter(None, (getattr(table, key, None) for key in ("ca", "cert")))
+
+
+def _local_commands(inventory: Inventory) -> Iterator[str]:
+    for _, references, _ in secret_references(inventory):
+        for reference in listed_references(references):
+            if reference.startswith("command:"):
+                yield reference.removeprefix("command:")
+    hosts = [host for env in inventory.env.values() for host in env.hosts.values()]
+    local_roles = {None, *(role for host in hosts if host.local for role in host.roles)}
+    for check in inventory.checks.values():
+        if check.command and check.role in local_roles:
+            yield check.command
+    for action in inventory.actions.values():
+        if action.command and action.role in local_roles:
+            yield shlex.join(action.command)
+    for service in inventory.services.values():
+        if service.role not in local_roles:
+            continue
+        yield from (check.command for check in service.checks if check.command)
+        if isinstance(service.manager, PlainCommands):
+            values = msgspec.structs.astuple(service.manager)
+            yield from (value for value in values if isinstance(value, str))
+        elif isinstance(service.manager, Supervisor) and service.manager.config:
+            yield shlex.quote(service.manager.config)
+        if deploy := service.deploy:  # these run in the release, so only a full path is ours
+            for hook in (*deploy.prepare, *deploy.migrate, *deploy.drain, *deploy.undrain):
+                yield re.sub(r"(?<!\S)(?!/)[^\s/]*/\S*", "release-file", hook)
+
+
+def _programs(command: str, root: Path) -> Iterator[str]:
+    """The project's files that a shell line runs. Those that it only reads or writes are data."""
+    words = shlex.shlex(command.replace("\n", ";"), posix=True, punctuation_chars=";&|()<>`")
+    words.whitespace_split = True
+    first, wanted, previous = True, False, ""
+    try:
+        for word in words:
+            if not word.strip(";&|()`"):
+                first, wanted = True, False
+            elif previous == "-c" and wanted and not project_file(word, root):
+                yield from _programs(word, root)
+                wanted = False
+            elif (first or wanted) and not previous.endswith(">"):
+                runner = bool(_RUNNERS.fullmatch(os.path.basename(word)))
+                if found := project_file(word, root):
+                    yield word
+                first, wanted = False, runner or (wanted and not found)
+            previous = word
+    except ValueError:
+        return  # an unclosed quote, which the shell will refuse as well
+
+
+def _ssh_files(config: Path, root: Path, seen: set[Path]) -> Iterator[str]:
+    if config in seen or not config.is_file():
+        return
+    seen.add(config)
+    yield str(config)
+    for keyword, rest in _SSH_LINE.findall(config.read_text(errors="replace")):
+        keyword = keyword.lower()
+        words = [quoted or bare for quoted, bare in re.findall(r'"([^"]*)"|(\S+)', rest)]
+        if keyword in _SSH_PROGRAMS:
+            yield from _programs(rest, root)
+        elif keyword in _SSH_FILES:
+            yield from words
+        elif keyword == "match":
+            for word in words:
+                yield from _programs(word, root)
+        elif keyword == "include":
+            for word in words:
+                for match in glob.glob(str(Path.home() / ".ssh" / os.path.expanduser(word))):
+                    yield from _ssh_files(Path(match), root, seen)

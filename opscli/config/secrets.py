@@ -1,0 +1,165 @@
+"""Secret references, and the keyring behind the default kind."""
+
+import os
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from opscli.caller import Caller, as_text
+from opscli.config.inventory import Environment
+from opscli.config.table import SecretReferences
+from opscli.errors import BadCredentials, Invalid
+
+if TYPE_CHECKING:
+    from keyring.backend import KeyringBackend
+
+KINDS = ("keyring:", "env:", "file:", "command:")
+SECRET_BYTES = 64_000
+REDACTED = "[redacted]"
+COMMAND_SECONDS = 30
+# Replacing a shorter secret would garble every message, and show the secret by its gaps.
+SHORTEST_REDACTED = 4
+
+
+def listed_references(references: SecretReferences) -> tuple[str, ...]:
+    return (references,) if isinstance(references, str) else references
+
+
+def is_reference(text: str) -> bool:
+    return text.startswith(KINDS) and text not in KINDS
+
+
+def references_in(env: Environment) -> list[SecretReferences]:
+    """The references that reads may use. A write account's password is not among them."""
+    found = [database.password for database in env.databases.values()]
+    found += [action.bearer for action in env.actions.values()]
+    return [references for references in found if references]
+
+
+def without_line_end(text: str) -> str:
+    return text.removesuffix("\n").removesuffix("\r")
+
+
+class Keyring:
+    """One project's names in the user's keyring."""
+
+    def __init__(self, project: str) -> None:
+        self._service = f"opscli:{project}"
+
+    def get(self, name: str) -> str | None:
+        with _backend() as backend:
+            return backend.get_password(self._service, name)
+
+    def set(self, name: str, secret: str) -> None:
+        with _backend() as backend:
+            backend.set_password(self._service, name, secret)
+
+    def delete(self, name: str) -> None:
+        with _backend() as backend:
+            backend.delete_password(self._service, name)
+
+
+@contextmanager
+def _backend() -> Iterator["KeyringBackend"]:
+    import keyring
+    from keyring.errors import NoKeyringError
+
+    try:
+        yield keyring.get_keyring()
+    except Exception as error:  # each backend raises its own kinds
+        missing = isinstance(error, NoKeyringError)
+        if missing:
+            keyring.core._keyring_backend = None  # a resident process looks again next time
+        raise BadCredentials(
+            "no_keyring",
+            "There is no keyring here." if missing else f"The keyring cannot be used: {error}.",
+            "Start or unlock one, or use another kind of reference in opscli.toml: "
+            "env:VARIABLE, file:PATH or command:PROGRAM.",
+        ) from error
+
+
+class Secrets:
+    """Resolves references for one call, and remembers the values in order to redact them."""
+
+    def __init__(
+        self, caller: Caller, root: Path, project: str, trusted_command: Callable[[str], str]
+    ) -> None:
+        self._caller = caller
+        self._root = root
+        self._keyring = Keyring(project)
+        self._trusted_command = trusted_command
+        self._resolved: dict[str, str] = {}
+        self._known: set[str] = set()
+
+    def resolve(self, references: SecretReferences) -> str:
+        """The first of `references` that has a value. No reference means no password."""
+        misses = []
+        for reference in listed_references(references):
+            try:
+                if reference not in self._resolved:
+                    self._resolved[reference] = self.remember(self._fetch(reference))
+                return self._resolved[reference]
+            except (BadCredentials, Invalid) as miss:
+                misses.append(miss)
+        if misses:
+            message = " ".join(miss.message for miss in misses)
+            raise BadCredentials(misses[-1].code, message, misses[-1].hint)
+        return ""
+
+    def learn(self, references: SecretReferences) -> None:
+        for reference in listed_references(references):
+            with suppress(BadCredentials):
+                self.resolve(reference)
+
+    def remember(self, secret: str) -> str:
+        if len(secret) >= SHORTEST_REDACTED:
+            from urllib.parse import quote, quote_plus
+
+            in_json = secret.replace("\\", "\\\\").replace('"', '\\"')
+            self._known = self._known | {secret, quote(secret, ""), quote_plus(secret), in_json}
+        return secret
+
+    def redact(self, text: str) -> str:
+        for secret in sorted(self._known, key=len, reverse=True):
+            text = text.replace(secret, REDACTED)
+        return text
+
+    def _fetch(self, reference: str) -> str:
+        kind, _, name = reference.partition(":")
+        if kind == "keyring":
+            if (stored := self._keyring.get(name)) is None:
+                raise _missing(f"The keyring has no {name}.", f"opscli --write secrets set {name}")
+            return stored
+        if kind == "env":
+            if not (value := self._caller.environ.get(name)):
+                raise _missing(f"The variable {name} is not set.", f"Export {name}.")
+            return value
+        content = self._read(name) if kind == "file" else self._run(name)
+        if not (secret := without_line_end(as_text(content, f"The {kind}'s secret", SECRET_BYTES))):
+            raise _missing(f"{reference} gave nothing.", f"Check that {kind}.")
+        return secret
+
+    def _read(self, name: str) -> bytes:
+        try:
+            with (self._root / os.path.expanduser(name)).open("rb") as file:
+                return file.read(SECRET_BYTES + 1)
+        except OSError as error:
+            raise _missing(f"Cannot read {name}: {error.strerror}.", "Check that file.") from error
+
+    def _run(self, command: str) -> bytes:
+        from opscli.config.programs import run_program
+
+        hint = "Run that command yourself to see why."  # what it printed may hold the secret
+        status, output = run_program(
+            self._trusted_command(command), self._root, self._caller.environ, COMMAND_SECONDS
+        )
+        if status is None:
+            raise _missing(f"command:{command} took over {COMMAND_SECONDS} s.", hint)
+        if status:
+            raise _missing(f"command:{command} exited {status}.", hint)
+        return output
+
+
+def _missing(message: str, hint: str) -> BadCredentials:
+    return BadCredentials("secret_missing", message, hint)

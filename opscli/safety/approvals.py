@@ -1,0 +1,169 @@
+"""Requests and grants. A grant covers one plan for one requester, is used once, and expires."""
+
+import fcntl
+import os
+import sqlite3
+import time
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from typing import Any, Literal
+
+import msgspec
+
+from opscli.config.location import Location
+from opscli.errors import Invalid, Refused
+from opscli.safety.access import ReadAccess
+from opscli.safety.ledger import transaction
+
+PENDING_PER_REQUESTER = 100
+HISTORY_SECONDS = 30 * 86400  # the audit log is the lasting record
+
+# `started` is a grant for a resumable plan whose run has not come to an end.
+State = Literal["pending", "granted", "started", "used", "denied", "expired"]
+
+
+@dataclass(frozen=True)
+class Approval:
+    id: str
+    plan: str
+    env: str
+    uid: int
+    requester: str
+    requested: float
+    expires: float
+    state: State
+    decided_by: str | None
+    note: str | None
+    shown: Mapping[str, Any]  # what the approver reads
+
+
+def _approval(row: sqlite3.Row) -> Approval:
+    found = Approval(**dict(row) | {"shown": msgspec.json.decode(row["shown"])})
+    lapsed = found.state in ("pending", "granted", "started") and found.expires <= time.time()
+    return replace(found, state="expired") if lapsed else found
+
+
+def _by_id(ledger: sqlite3.Connection, approval_id: str) -> Approval:
+    row = ledger.execute("SELECT * FROM approvals WHERE id = ?", [approval_id]).fetchone()
+    if row is None:
+        message = f"There is no approval request {approval_id!r}."
+        raise Invalid("unknown_name", message, "opscli approvals list")
+    return _approval(row)
+
+
+def _open_for(ledger: sqlite3.Connection, access: ReadAccess, plan_id: str) -> Approval | None:
+    row = ledger.execute(
+        "SELECT * FROM approvals WHERE plan = ? AND env = ? AND uid = ?"
+        " AND state != 'used' AND expires > ? ORDER BY requested DESC",
+        [plan_id, access.env.name, access.caller.uid, time.time()],
+    ).fetchone()
+    return _approval(row) if row else None
+
+
+def find(location: Location, approval_id: str) -> Approval:
+    with transaction(location) as ledger:
+        return _by_id(ledger, approval_id)
+
+
+def newest_first(location: Location) -> list[Approval]:
+    with transaction(location) as ledger:
+        return list(
+            map(_approval, ledger.execute("SELECT * FROM approvals ORDER BY requested DESC"))
+        )
+
+
+def open_for(access: ReadAccess, plan_id: str) -> Approval | None:
+    """This caller's live request for the plan. A denial stands until the request would expire."""
+    with transaction(access.location) as ledger:
+        return _open_for(ledger, access, plan_id)
+
+
+def file_request(
+    access: ReadAccess, plan_id: str, shown: Mapping[str, Any], *, granted: bool = False
+) -> tuple[Approval, bool]:
+    """The request for this plan, and whether it is new. `granted` is a person's own yes."""
+    now, caller = time.time(), access.caller
+    with transaction(access.location) as ledger:
+        if existing := _open_for(ledger, access, plan_id):
+            if not granted:
+                return existing, False
+            ledger.execute("UPDATE approvals SET expires = ? WHERE id = ?", [now, existing.id])
+        ledger.execute("DELETE FROM approvals WHERE expires < ?", [now - HISTORY_SECONDS])
+        (waiting,) = ledger.execute(
+            "SELECT count(*) FROM approvals WHERE uid = ? AND state = 'pending' AND expires > ?",
+            [caller.uid, now],
+        ).fetchone()
+        if waiting >= PENDING_PER_REQUESTER and not granted:
+            raise Refused(
+                "too_many_requests",
+                f"{waiting} of your requests are already waiting.",
+                "Have a person grant or deny them: opscli approvals list",
+            )
+        approval_id = os.urandom(5).hex()
+        state, decided_by = ("granted", caller.user) if granted else ("pending", None)
+        ledger.execute(
+            "INSERT INTO approvals VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, NULL, ?)",
+            [
+                *(approval_id, plan_id, access.env.name, caller.uid, caller.user, now),
+                *(now + access.policy.approvals.expire, state, decided_by),
+                msgspec.json.encode(shown, enc_hook=str),
+            ],
+        )
+        return _by_id(ledger, approval_id), True
+
+
+def require_state(approval: Approval, *states: State) -> None:
+    if approval.state not in states:
+        raise Refused(
+            f"approval_{approval.state}",
+            f"The request {approval.id} is {approval.state}.",
+            "Running the write again files a new request once this one is over.",
+            approval=approval.id,
+        )
+
+
+def decide(access: ReadAccess, approval_id: str, state: Literal["granted", "denied"]) -> Approval:
+    """`access` is in the request's environment. A denial also withdraws an unused grant."""
+    with transaction(access.location) as ledger:
+        withdrawable: tuple[State, ...] = ("granted", "started") if state == "denied" else ()
+        require_state(_by_id(ledger, approval_id), "pending", *withdrawable)
+        expires = time.time() + access.policy.approvals.expire
+        ledger.execute(
+            "UPDATE approvals SET state = ?, decided_by = ?, note = ?, expires = ? WHERE id = ?",
+            [state, access.caller.user, access.options.reason, expires, approval_id],
+        )
+        return _by_id(ledger, approval_id)
+
+
+def use(access: ReadAccess, approval_id: str, *, resumable: bool) -> None:
+    with transaction(access.location) as ledger:
+        require_state(_by_id(ledger, approval_id), "granted", "started")
+        state = "started" if resumable else "used"
+        ledger.execute("UPDATE approvals SET state = ? WHERE id = ?", [state, approval_id])
+
+
+def finish(access: ReadAccess, approval_id: str) -> None:
+    with transaction(access.location) as ledger:
+        ledger.execute("UPDATE approvals SET state = 'used' WHERE id = ?", [approval_id])
+
+
+@contextmanager
+def sole_use(access: ReadAccess, approval_id: str) -> Iterator[None]:
+    """Keeps a second process from resuming a plan that is still running. Death frees the lock."""
+    path = access.state_folder("ledger") / f"{approval_id}.lock"
+    with open(os.open(path, os.O_CREAT | os.O_RDWR, 0o600), "rb") as lock:
+        try:
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise Refused(
+                "approval_in_use",
+                f"Another process is running the plan that {approval_id} granted.",
+                "Wait for it to end.",
+                approval=approval_id,
+            ) from None
+        try:
+            yield
+        finally:
+            if find(access.location, approval_id).state == "used":
+                path.unlink(missing_ok=True)

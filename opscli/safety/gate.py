@@ -1,0 +1,237 @@
+"""The gate. Every call passes through `submit`, and only `_apply` makes a handle that can write."""
+
+import os
+from contextlib import ExitStack
+from dataclasses import dataclass, replace
+
+from opscli.caller import Caller
+from opscli.config.location import Location
+from opscli.errors import Failed, Interrupted, OpsError, OutcomeUnknown, Refused
+from opscli.safety.access import (
+    Display,
+    Program,
+    ReadAccess,
+    WriteAccess,
+    policy_denial,
+    read_refusal,
+)
+from opscli.safety.admission import admit, with_statement, with_targets
+from opscli.safety.command import Request
+from opscli.safety.fitting import fit, fit_error
+from opscli.safety.plan import ReadPlan, Result, WritePlan
+from opscli.safety.policy import Decision
+from opscli.safety.project import TRUST_COMMAND
+from opscli.safety.proposal import Proposal
+from opscli.safety.recording import Recording
+from opscli.wording import listed
+
+FIXED_RULE = Decision("ask", "a command with no environment has a fixed rule")
+
+
+@dataclass(frozen=True)
+class Outcome:
+    id: str
+    env: str | None
+    result: Result
+    warnings: list[str]
+    wrote: bool = False
+
+
+def submit(request: Request, caller: Caller, display: Display, program: Program) -> Outcome:
+    location = Location.find(caller)
+    recording = Recording(caller, location)
+    recording.facts["env"] = request.options.env
+    access = None
+    try:
+        access = admit(request, recording.id, caller, location, display, program)
+        recording.facts["env"] = access.environment.name if access.environment else None
+        with access.resources.closing:
+            result = _judge_and_run(access, request, recording)
+        result = fit(result, access, exact=not recording.intent_recorded)
+    except (Exception, KeyboardInterrupt) as error:
+        result = Result(failure=_as_failure(error, display, recording))
+    if "command" not in recording.facts:
+        recording.describe(request, mask_literals=access is None or bool(access.policy.read.hide))
+    redact = access.secrets.redact if access else str
+    if result.failure:
+        result = replace(result, failure=fit_error(result.failure, redact))
+    warnings = [redact(text) for text in access.warnings] if access else []
+    warnings += filter(None, [recording.record_outcome(result, redact)])
+    env = recording.facts["env"] or request.options.env
+    return Outcome(recording.id, env, result, warnings, recording.intent_recorded)
+
+
+def reject(error: OpsError, command: str | None, caller: Caller) -> Outcome:
+    """Records a command line that never became a request."""
+    location = Location.find(caller)
+    recording = Recording(caller, location)
+    result = Result(failure=fit_error(error, str))
+    if os.path.isdir(location.state):
+        recording.facts["attempted"] = command
+        recording.record_outcome(result, str)
+    return Outcome(recording.id, None, result, [])
+
+
+def _judge_and_run(access: ReadAccess, request: Request, recording: Recording) -> Result:
+    command, options = request.command, request.options
+    request, statement_hidden = with_statement(access, request)
+    recording.describe(request, mask_literals=bool(access.policy.read.hide))
+    access, selected = with_targets(access, request)
+    if selected:
+        recording.facts["targets"] = selected[:100]
+    if options.applies and options.idempotency_key:
+        from opscli.safety.idempotency import recorded_outcome
+
+        access.require_read()
+        if earlier := recorded_outcome(access, request):
+            return earlier
+
+    plan = command.planner(access, **request.values)
+    proposal = Proposal(access, request, plan, selected)
+    if isinstance(plan, ReadPlan):
+        return _read(access, proposal, plan, recording)
+    assert command.effect != "read", f"{command.name} is declared to read, but planned a write"
+
+    decision = _decide(access, proposal, plan, statement_hidden)
+    recording.facts |= {"decision": decision.verdict, "rule": decision.rule}
+    if proposal.targets:
+        recording.facts["targets"] = proposal.targets[:100]
+    if decision.verdict == "deny":
+        raise policy_denial(access.env, plan.verb or command.name, proposal.targets, decision.rule)
+    if options.explain:
+        return proposal.as_explanation()
+    if options.dry_run:
+        return proposal.previewed().as_dry_run(decision.verdict if access.environment else None)
+    if not options.write:
+        raise Refused(
+            "write_required",
+            f"{plan.because.rstrip('.')}, and --write was not given. --dry-run previews it.",
+            proposal.command(pinned=False),
+        )
+    _require_settled_files(access)
+    if decision.verdict == "approve" or options.plan not in (None, proposal.id):
+        proposal = proposal.previewed()
+    _require_same_plan(proposal)
+    return _apply(access, proposal, decision, recording)
+
+
+def _read(access: ReadAccess, proposal: Proposal, plan: ReadPlan, recording: Recording) -> Result:
+    assert all(step.effect == "read" for step in plan.steps), "a read plan has a step that writes"
+    recording.facts["decision"] = "deny"
+    access.require_read()
+    if access.environment and plan.targets:
+        verb = access.command.reads_as
+        if refusal := read_refusal(access.policy, access.env, verb, proposal.targets):
+            raise refusal
+    recording.facts["decision"] = "allow"
+    if access.options.explain:
+        return proposal.as_explanation()
+    if access.options.dry_run:
+        return proposal.as_dry_run(None)
+    _require_same_plan(proposal)
+    return plan.run(access)
+
+
+def _decide(
+    access: ReadAccess, proposal: Proposal, plan: WritePlan, statement_hidden: bool
+) -> Decision:
+    if access.environment is None:
+        return FIXED_RULE
+    decision = access.policy.decide_write(plan.verb or access.command.name, proposal.targets)
+    # Only the agent's host enforces `ask`, and its prompt shows nothing but the command line.
+    if decision.verdict == "ask" and statement_hidden and not access.caller.has_terminal:
+        return Decision("approve", f"{decision.rule}, raised because the command hides the SQL")
+    return decision
+
+
+def _require_settled_files(access: ReadAccess) -> None:
+    caller, command = access.caller, access.command
+    # A grant or a denial has its own rule, the policy's group.
+    owners_only = command.administrative and command.words[0] != "approvals"
+    if caller.separate_account and caller.uid != os.getuid() and owners_only:
+        raise Refused(
+            "owner_only",
+            f"Only the broker's own account may run {' '.join(command.words)}.",
+            "Ask whoever runs the broker.",
+        )
+    if access.environment and access.project.drifted and not access.options.ignore_drift:
+        raise Refused(
+            "drift",
+            f"{listed(access.project.drifted, 4)} changed after the project was trusted. "
+            "--ignore-drift writes from the trusted snapshot instead.",
+            TRUST_COMMAND,
+        )
+
+
+def _require_same_plan(proposal: Proposal) -> None:
+    if proposal.request.options.plan not in (None, proposal.id):
+        raise Refused(
+            "stale_plan",
+            f"The plan is no longer {proposal.request.options.plan}. Nothing changed.",
+            "Run it with --dry-run again, and use the command that it prints.",
+        )
+
+
+def _apply(
+    access: ReadAccess, proposal: Proposal, decision: Decision, recording: Recording
+) -> Result:
+    from opscli.safety import approvals, consent, idempotency
+
+    plan, keyed = proposal.plan, bool(access.options.idempotency_key)
+    assert isinstance(plan, WritePlan)
+    recording.facts["plan"] = proposal.id
+    recording.describe(
+        replace(proposal.request, values=proposal.values),
+        mask_literals=bool(access.policy.read.hide),
+    )
+    grant = None
+    if decision.verdict == "approve":
+        grant = consent.obtain_grant(access, proposal, decision)
+        recording.facts |= {"approval": grant.id, "approved_by": grant.decided_by}
+    with ExitStack() as held:
+        if keyed and (earlier := idempotency.claim(access, proposal.request)):
+            return earlier
+        try:
+            if grant:
+                if plan.resumable:
+                    held.enter_context(approvals.sole_use(access, grant.id))
+                approvals.use(access, grant.id, resumable=plan.resumable)
+            recording.record_intent()
+            result = plan.run(access._as(WriteAccess, read_refusal=None))
+        except (Exception, KeyboardInterrupt) as error:
+            result = Result(failure=_as_failure(error, access.display, recording))
+        try:
+            if keyed:
+                idempotency.settle(access, fit(result, access, exact=False))
+            came_to_an_end = result.failure is None or isinstance(result.failure, Failed)
+            if grant and plan.resumable and came_to_an_end:
+                approvals.finish(access, grant.id)
+        except Refused as error:  # the write's own outcome is the one to report
+            access.warn(error.message)
+    return result
+
+
+def _as_failure(error: BaseException, display: Display, recording: Recording) -> OpsError:
+    if isinstance(error, OpsError):
+        return error
+    interrupted = isinstance(error, KeyboardInterrupt)
+    if interrupted:
+        what = "Interrupted"
+    elif isinstance(error, OSError) and error.strerror:
+        what = f"{error.strerror}{f': {error.filename}' if error.filename else ''}"
+    else:
+        import traceback
+
+        display.debug("internal error", trace="".join(traceback.format_tb(error.__traceback__)))
+        what = f"opscli failed unexpectedly ({type(error).__name__}: {error})"
+    if recording.intent_recorded:
+        return OutcomeUnknown(
+            "outcome_unknown",
+            f"{what}. The write had started, so it may or may not have taken effect.",
+            f"Look at its target before trying again. What was sent: opscli audit show {recording.id}",
+        )
+    if interrupted:
+        return Interrupted("interrupted", "Interrupted. Nothing changed.", "Run it again.")
+    if isinstance(error, OSError) and error.strerror:
+        return Failed("system_error", f"{what}.", "Mend that, and run it again.")
+    return Failed("internal_error", f"{what}.", "Run it again with --verbose, and report it.")

@@ -1,0 +1,86 @@
+"""The SQLite file in which grants and idempotency keys are claimed, and plans are kept."""
+
+import os
+import sqlite3
+import time
+from collections.abc import Iterator, Mapping
+from contextlib import closing, contextmanager
+from typing import Any
+
+import msgspec
+
+from opscli.config.location import Location
+from opscli.errors import Refused
+from opscli.safety.records import check_version
+
+FORMAT_VERSION = 1
+PLAN_SECONDS = 86400
+
+_SCHEMA = (
+    """CREATE TABLE plans (
+        id TEXT, uid INTEGER, command TEXT NOT NULL, env TEXT NOT NULL, arguments TEXT NOT NULL,
+        expires REAL NOT NULL, PRIMARY KEY (id, uid))""",
+    """CREATE TABLE approvals (
+        id TEXT PRIMARY KEY, plan TEXT NOT NULL, env TEXT NOT NULL, uid INTEGER NOT NULL,
+        requester TEXT NOT NULL, requested REAL NOT NULL, expires REAL NOT NULL,
+        state TEXT NOT NULL, decided_by TEXT, note TEXT, shown TEXT NOT NULL)""",
+    "CREATE INDEX approvals_by_plan ON approvals (plan)",
+    """CREATE TABLE idempotency_keys (
+        key TEXT PRIMARY KEY, request TEXT NOT NULL, call TEXT NOT NULL, claimed REAL NOT NULL,
+        outcome TEXT)""",
+)
+
+
+@contextmanager
+def transaction(location: Location) -> Iterator[sqlite3.Connection]:
+    """Holds the write lock throughout, so that looking and claiming are one step."""
+    try:
+        path = location.state_folder("ledger") / "ledger.db"
+        if not path.exists():
+            os.close(os.open(path, os.O_CREAT | os.O_RDONLY, 0o600))
+        with closing(sqlite3.connect(path, timeout=30, isolation_level=None)) as connection:
+            connection.row_factory = sqlite3.Row
+            connection.execute("PRAGMA secure_delete = ON")  # a plan may hold a password
+            connection.execute("BEGIN IMMEDIATE")
+            (version,) = connection.execute("PRAGMA user_version").fetchone()
+            check_version("The ledger of approvals", version, FORMAT_VERSION)
+            if version == 0:
+                for statement in (*_SCHEMA, f"PRAGMA user_version = {FORMAT_VERSION}"):
+                    connection.execute(statement)
+            yield connection
+            connection.execute("COMMIT")
+    except (sqlite3.Error, OSError) as error:
+        raise Refused(
+            "ledger_unavailable",
+            f"opscli's record of plans, approvals and keys cannot be used: {error}.",
+            f"Free some space, or mend the rights on {location.state}.",
+        ) from error
+
+
+def store_plan(
+    location: Location, plan_id: str, uid: int, command: str, env: str, values: Mapping[str, Any]
+) -> None:
+    with transaction(location) as ledger:
+        ledger.execute("DELETE FROM plans WHERE expires < ?", [time.time()])
+        ledger.execute(
+            "REPLACE INTO plans VALUES (?, ?, ?, ?, ?, ?)",
+            [plan_id, uid, command, env, msgspec.json.encode(values), time.time() + PLAN_SECONDS],
+        )
+
+
+def stored_plan(
+    location: Location, plan_id: str, uid: int, command: str, env: str
+) -> dict[str, Any]:
+    with transaction(location) as ledger:
+        row = ledger.execute(
+            "SELECT arguments FROM plans"
+            " WHERE id = ? AND uid = ? AND command = ? AND env = ? AND expires > ?",
+            [plan_id, uid, command, env, time.time()],
+        ).fetchone()
+    if row is None:
+        raise Refused(
+            "stale_plan",
+            f"There is no plan {plan_id} for this command in {env}. Plans are kept for a day.",
+            "Run the statement with --dry-run again, and use the command that it prints.",
+        )
+    return msgspec.json.decode(row["arguments"], type=dict[str, Any])

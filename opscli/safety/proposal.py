@@ -1,0 +1,131 @@
+"""A plan together with the request that made it: its id, its command and how it is shown."""
+
+import hashlib
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import msgspec
+
+from opscli.safety.access import ReadAccess
+from opscli.safety.command import Request
+from opscli.safety.plan import Explanation, Plan, Result, WritePlan
+from opscli.safety.recording import shown_values
+from opscli.safety.redaction import redact_sql, redact_urls
+from opscli.safety.spelling import command_line, spell
+
+# A host's prompt shows about this much. Longer SQL is referred to by the plan's id.
+INLINE_STATEMENT_CHARACTERS = 1000
+_CARRIED_OPTIONS = (
+    *("timeout", "max_bytes", "limit"),
+    *("reason", "idempotency_key", "ignore_drift", "wait"),
+)
+
+
+@dataclass(frozen=True)
+class Proposal:
+    access: ReadAccess
+    request: Request
+    plan: Plan
+    selected: tuple[str, ...]  # the targets that the command line named
+
+    @property
+    def targets(self) -> list[str]:
+        return list(dict.fromkeys([*self.selected, *self.plan.targets]))
+
+    @property
+    def values(self) -> dict[str, Any]:
+        return {**self.request.values, **self.plan.pins}
+
+    @cached_property
+    def id(self) -> str:
+        access, command = self.access, self.request.command
+        values = {name: value for name, value in self.values.items() if value not in (None, [])}
+        if command.target_kind == "database" and self.targets:
+            values.pop("db", None)  # naming the only database changes nothing
+        described = [
+            access.trusted and access.trusted.digest,
+            access.environment and access.environment.name,
+            *(command.name, sorted(self.targets), values, self.plan.identity),
+        ]
+        encoded = msgspec.json.encode(described, enc_hook=str, order="sorted")
+        return hashlib.sha256(encoded).hexdigest()[:24]
+
+    def previewed(self) -> "Proposal":
+        if isinstance(self.plan, WritePlan) and self.plan.preview:
+            return replace(self, plan=replace(self.plan.preview(), preview=None))
+        return self
+
+    def command(self, *, pinned: bool) -> str:
+        """The command that runs this plan. If `pinned`, it runs no other."""
+        access, command, values = self.access, self.request.command, self.values
+        writes = isinstance(self.plan, WritePlan)
+        if writes and command.statement:
+            by_id = not self._statement_can_be_printed()
+            if by_id or pinned:
+                from opscli.safety.ledger import store_plan
+
+                uid, env = access.caller.uid, access.env.name
+                store_plan(access.location, self.id, uid, command.name, env, values)
+            if by_id:
+                values |= {command.statement: None, "param": None}
+                pinned = True
+        elif command.statement:
+            values[command.statement] = redact_sql(values[command.statement])
+        options = self.request.options
+        values |= {name: getattr(options, name) for name in _CARRIED_OPTIONS}
+        values["env"] = access.environment.name if access.environment else options.env
+        values["plan"] = self.id if pinned and writes else options.plan
+        return redact_urls(command_line(spell(command, values, write=writes)))
+
+    def explanation(self) -> Explanation:
+        if self.plan.explain:
+            return self.plan.explain()
+        steps = self.plan.steps
+        return Explanation(
+            [f"{step.summary}{f': {step.why}' if step.why else ''}".rstrip(".") + "." for step in steps],
+            list(dict.fromkeys(step.target for step in steps)),
+        )
+
+    def as_explanation(self) -> Result:
+        found = self.explanation()
+        data = {"explanation": list(found.sentences), "affects": list(found.affects)}
+        affects = [f"Affects: {', '.join(found.affects)}"] if found.affects else []
+        return Result(data, text=[*found.sentences, *affects])
+
+    def as_dry_run(self, needs: str | None) -> Result:
+        data = {"plan": self.id, "steps": self._steps(), **self.plan.details}
+        data |= {"policy": needs} if needs else {}
+        data["command"] = self.command(pinned=True)
+        return Result(data, listing="steps", headline="Dry run: nothing changed.")
+
+    def for_approver(self) -> dict[str, Any]:
+        request = replace(self.request, values=self.values)
+        reason = request.options.reason
+        return {
+            "command": request.command.name,
+            "targets": self.targets,
+            "explanation": list(self.explanation().sentences),
+            "steps": self._steps(),
+            **self.plan.details,
+            "arguments": shown_values(request, mask_literals=False, most=2**31),
+            **({"reason": reason} if reason else {}),
+        }
+
+    def _steps(self) -> list[dict[str, str]]:
+        return [
+            {"summary": step.summary, "target": step.target, "effect": step.effect}
+            | ({"why": step.why} if step.why else {})
+            for step in self.plan.steps
+        ]
+
+    def _statement_can_be_printed(self) -> bool:
+        """It is short, holds no secret, and has no character that would disguise it."""
+        name = self.request.command.statement or ""
+        texts = [self.values[name], *(self.values.get("param") or [])]
+        shown = shown_values(self.request, mask_literals=False, most=2**31)
+        return (
+            sum(map(len, texts)) <= INLINE_STATEMENT_CHARACTERS
+            and texts == [shown[name], *shown.get("param", [])]
+            and " ".join(texts).replace("\r\n", " ").replace("\n", " ").expandtabs().isprintable()
+        )

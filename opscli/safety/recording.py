@@ -1,0 +1,120 @@
+"""What the audit log is told about one call."""
+
+import hashlib
+import os
+import time
+from collections.abc import Callable
+from typing import Any
+
+from opscli.caller import Caller
+from opscli.config.location import Location
+from opscli.errors import Failed, Refused
+from opscli.safety.audit import AuditLog, new_id
+from opscli.safety.command import Request
+from opscli.safety.plan import Result
+from opscli.safety.redaction import redact_argument, redact_sql
+from opscli.wording import shortened
+
+# Longer text is cut, and its SHA-256 recorded.
+TEXT_CHARACTERS = 64_000
+_OUTCOMES = {0: "done", 2: "invalid", 3: "refused", 7: "unknown", 130: "interrupted"}
+
+
+class Recording:
+    def __init__(self, caller: Caller, location: Location) -> None:
+        self.id = new_id()
+        self.intent_recorded = False
+        self.facts: dict[str, Any] = {
+            "id": self.id,
+            "user": caller.user,
+            "machine": os.uname().nodename,
+            "interface": caller.interface,
+            "terminal": caller.has_terminal,
+        }
+        self._location = location
+        self._started = time.monotonic()
+
+    def describe(self, request: Request, *, mask_literals: bool) -> None:
+        options = request.options
+        mode = "dry-run" if options.dry_run else "explain" if options.explain else None
+        extra = {
+            "mode": mode,
+            "reason": options.reason and redact_argument(options.reason),
+            "idempotency_key": options.idempotency_key,
+            "ignore_drift": options.ignore_drift,
+        }
+        self.facts |= {
+            "command": request.command.name,
+            "write": options.applies,
+            "arguments": shown_values(request, mask_literals=mask_literals, most=TEXT_CHARACTERS),
+            **{key: value for key, value in extra.items() if value},
+        }
+
+    def record_intent(self) -> None:
+        try:
+            self._append("intent", {}, durable=True)
+        except OSError as error:
+            raise Refused(
+                "audit_unavailable",
+                f"The audit log cannot be written ({error.strerror}), and no log means no write.",
+                f"Free some space, or mend the rights on {self._location.state}.",
+            ) from error
+        self.intent_recorded = True
+
+    def record_outcome(self, result: Result, redact: Callable[[str], str]) -> str | None:
+        """Returns a warning if the log cannot be written: the call's own answer still stands."""
+        failure = result.failure
+        exit_code = failure.exit_code if failure else 0
+        facts = {
+            **({"result": result.audit} if result.audit else {}),
+            "outcome": _OUTCOMES.get(exit_code, "failed"),
+            "exit": exit_code,
+            "duration_ms": round((time.monotonic() - self._started) * 1000),
+        }
+        if failure:
+            facts["error"] = failure.code
+            if "approval" in failure.details:
+                facts["approval"] = failure.details["approval"]
+            # What a server or a host said may quote rows, and a usage error quotes arguments.
+            if not isinstance(failure, Failed) and "command" in self.facts:
+                facts["message"] = shortened(redact_sql(redact(failure.message), False), 300)
+        try:
+            self._append("outcome", facts, durable=self.intent_recorded)
+        except OSError as error:
+            return f"This call is not in the audit log: {error.strerror}."
+        return None
+
+    def _append(self, event: str, facts: dict[str, Any], *, durable: bool) -> None:
+        log = AuditLog(self._location.state_folder("audit"))
+        log.append(event, self.facts | facts, durable=durable)
+
+
+def shown_values(request: Request, *, mask_literals: bool, most: int) -> dict[str, Any]:
+    """The values that were given, without secrets."""
+    command = request.command
+    statement = request.values.get(command.statement or "") or ""
+    redacted = redact_sql(statement, mask_literals)
+    # Values bound into a statement are as secret as its literals would be.
+    mask_bound = mask_literals or redact_sql(statement.replace(":", "'")) != statement.replace(
+        ":", "'"
+    )
+
+    def shown(value: Any) -> Any:
+        if isinstance(value, list | tuple):
+            return [shown(each) for each in value]
+        if not isinstance(value, str):
+            return value
+        name, assigned, _ = value.partition("=")
+        return f"{name}=***" if assigned and mask_bound else shortened(redact_argument(value), most)
+
+    values = {
+        parameter.name: shown(value)
+        for parameter in command.parameters
+        if parameter.name != command.statement
+        and (value := request.values.get(parameter.name)) not in (None, parameter.default, [])
+    }
+    if command.statement and statement:
+        values[command.statement] = shortened(redacted, most)
+        if len(redacted) > most:
+            values["sha256"] = hashlib.sha256(statement.encode()).hexdigest()
+    return values
