@@ -6,6 +6,8 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 from opscli.config.dependencies import Graph
+from opscli.errors import OpsError
+from opscli.services.managers.manager import State
 from opscli.wording import counted, listed
 
 Status = Literal["ok", "warning", "unknown", "critical"]
@@ -22,6 +24,7 @@ class Reading:
     status: Status
     detail: str
     value: float | None = None  # what a threshold was held against
+    state: State | None = None
 
 
 @dataclass(frozen=True)
@@ -32,7 +35,9 @@ class Finding:
     status: Status
     detail: str
     value: float | None = None
+    state: State | None = None
     host_down: bool = False  # the check never ran
+    error: OpsError | None = None  # why there is no reading
 
     @property
     def passing(self) -> bool:
@@ -154,6 +159,7 @@ def trace(
             by_name.setdefault(finding.name, []).append(finding)
     hosts = {each.name: each for each in findings if each.check == HOST}
     causes: dict[str, list[str]] = {name: [name] for name in hosts}
+    down = {each.name for each in findings if each.status == "critical"}
     # What each name hands on to those that need it.
     upstream: dict[str, list[str]] = {}
     for name in graph.order([*by_name, *graph.all_needs(by_name)]):
@@ -162,7 +168,9 @@ def trace(
         if failed := [each for each in own if not each.passing]:
             roots = [str(each.host) for each in failed if each.host_down]
             if len(roots) < len(failed):
-                roots += inherited or [name]
+                # What merely could not be checked does not explain a real failure.
+                blamed = [root for root in inherited if root in down or name not in down]
+                roots += blamed or [name]
             upstream[name] = causes[name] = list(dict.fromkeys(roots))
         else:
             # A check that passes shows that the fault stops here. A live process shows nothing.

@@ -1,0 +1,65 @@
+"""Many reads on one host as one command, so that one that hangs holds up no other.
+
+An SSH connection has ten sessions, and each costs round trips. So the commands run as background
+jobs of one script, and each reports when it ends, in numbered lines short enough to stay whole.
+"""
+
+import re
+from collections.abc import Sequence
+
+from opscli.hosts.command import HostCommand, Output
+from opscli.hosts.shell import Shell
+
+_JOB_BYTES = 65_536
+_JOB_LINES = 1000
+_JOB = rf"""
+job() {{
+  number=$1; shift
+  {{ "$@" 2>&1 3>&-; echo "$number=$?" >&3; }} | head -c {_JOB_BYTES} | {{
+    left={_JOB_LINES}
+    while IFS= read -r line || [ -n "$line" ]; do
+      [ $((left -= 1)) -lt 0 ] || printf '%s:%.480s\n' "$number" "$line"
+    done
+  }}
+}}
+exec 3>&1
+"""
+_REPORT = re.compile(r"^(\d+)(?:=(\d+)|:(.*))$", re.MULTILINE)
+
+
+def run_together(
+    shell: Shell, commands: Sequence[HostCommand], seconds: float
+) -> list[Output | None]:
+    """Each command's output, with stderr in stdout; None if it had not ended in time.
+
+    Not for sudo: at the deadline, this account could not end what runs as root.
+    """
+    # Words travel in variables. In the script's arguments, `pgrep -f` would find itself.
+    variables: dict[str, str] = {}
+
+    def variable(word: str) -> str:
+        name = f"opscli_word{len(variables)}"
+        variables[name] = word
+        return f'"${name}"'
+
+    jobs = []
+    for number, command in enumerate(commands):
+        assert command.effect == "read"
+        assert not command.sudo
+        shell_words = f"sh -c 'eval {variable(command.script)}' sh" if command.script else ""
+        jobs.append(f"job {number} {shell_words} {' '.join(map(variable, command.argv))} &\n")
+    batch = HostCommand(script=f"{_JOB}{''.join(jobs)}wait", variables=variables, effect="read")
+    most = len(commands) * (_JOB_BYTES + 8 * _JOB_LINES)
+    printed: dict[int, list[str]] = {}
+    statuses: dict[int, int] = {}
+    for job, status, line in _REPORT.findall(shell.run(batch, seconds, most, partial=True).stdout):
+        if status:
+            statuses[int(job)] = int(status)
+        else:
+            printed.setdefault(int(job), []).append(f"{line}\n")
+
+    def output(number: int) -> Output:
+        lines = printed.get(number, [])
+        return Output(statuses[number], "".join(lines), "", len(lines) >= _JOB_LINES)
+
+    return [output(number) if number in statuses else None for number in range(len(commands))]

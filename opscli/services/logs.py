@@ -1,0 +1,208 @@
+"""`services logs`, and the tail that a failed change shows."""
+
+import subprocess
+import time
+from collections.abc import Sequence
+from dataclasses import replace
+from datetime import UTC, datetime
+
+import msgspec
+
+from opscli.config.hosts import Host
+from opscli.config.secrets import references_in
+from opscli.config.services import PlainCommands, Service
+from opscli.errors import Failed, Invalid, LimitReached, OpsError, Refused
+from opscli.hosts.fanout import fan_out
+from opscli.safety.access import ReadAccess
+from opscli.safety.plan import Explanation, ReadPlan, Result, Step
+from opscli.services.log_sources import Log, Window, fetch
+from opscli.services.selection import select
+from opscli.units import Duration, Size
+from opscli.wording import listed, shortened
+
+LINE_CHARACTERS = 2000
+# What one call fetches in all, and from one log at the least and at the most.
+_FETCHED_BYTES, _LEAST, _MOST = 32_000_000, 256_000, 8_000_000
+_SEARCHED_LINES = 100_000
+_ENVELOPE_BYTES = 1000
+
+
+def plan_logs(
+    access: ReadAccess,
+    name: str,
+    hosts: Sequence[str],
+    lines: int,
+    since: str | None,
+    grep: str | None,
+) -> ReadPlan:
+    places = select(access, [name], hosts)
+    service = places[0][0]
+    if isinstance(service.manager, PlainCommands) and not (service.manager.logs or service.logs):
+        raise Invalid(
+            "no_logs",
+            f"{name} declares no logs.",
+            f'Add logs = ["PATH"] to [services.{name}], or a logs command to its manager.',
+        )
+    if lines > (ceiling := access.policy.ceilings.rows):
+        raise Refused(
+            "over_ceiling",
+            f"--lines {lines} is over the policy's ceiling of {ceiling}.",
+            f"Use --lines {ceiling} or less.",
+        )
+    seconds = None if since is None else _seconds_ago(since)
+    if grep is None:
+        window = Window(lines + 1, min(max(lines * LINE_CHARACTERS, _LEAST), _MOST), seconds)
+    else:
+        _matching(access, grep, [])
+        size = min(max(_FETCHED_BYTES // len(places), _LEAST), _MOST)
+        window = Window(_SEARCHED_LINES, size, seconds)
+
+    def run(access: ReadAccess) -> Result:
+        _learn_secrets(access)
+        outcomes = fan_out(places, lambda place: fetch(access, *place, window))
+        errors = [each.error for each in outcomes if each.error]
+        if len(errors) == len(outcomes):
+            raise errors[0]
+        fetched = [each.value for each in outcomes if each.value]
+        logs = [_chosen(access, log, lines, grep) for each in fetched for log in each.logs]
+        problems = [*(each.message for each in errors), *(p for f in fetched for p in f.problems)]
+        for remark in [*problems, *(remark for each in fetched for remark in each.remarks)][:8]:
+            access.warn(remark)
+        result = _result(access, name, logs)
+        if errors:
+            return replace(result, failure=errors[0])
+        if problems and not logs:
+            hint = "Give the SSH account the right to read it. For systemd: group systemd-journal."
+            raise Failed("logs_unreadable", problems[0], hint)
+        return result
+
+    def explain() -> Explanation:
+        where = listed(host.name for _, host in places)
+        files = f" and of {listed(service.logs)}" if service.logs else ""
+        return Explanation(
+            [
+                f"Reads the last {lines} lines of the log that {name}'s manager keeps{files}, "
+                f"on {where}. Known secrets are redacted, and nothing changes."
+            ],
+            [name],
+        )
+
+    steps = [Step(f"Read the logs of {name}", host.name, "read") for _, host in places]
+    return ReadPlan(steps=steps, run=run, explain=explain)
+
+
+def tail(access: ReadAccess, service: Service, host: Host, lines: int = 20) -> list[str]:
+    """The last lines of all its logs, redacted. Empty if policy or the host withholds them."""
+    if access.policy.decide_read("services.logs", [service.name]).verdict != "allow":
+        return []
+    _learn_secrets(access)
+    try:
+        logs = [
+            log for log in fetch(access, service, host, Window(lines, _LEAST)).logs if log.lines
+        ]
+    except OpsError:
+        return []
+    share = max(lines // max(len(logs), 1), 3)
+    return [shortened(line, 200) for log in logs for line in log.lines[-share:]][:lines]
+
+
+def _learn_secrets(access: ReadAccess) -> None:
+    def learn() -> None:
+        for references in references_in(access.env):
+            access.secrets.learn(references)
+
+    access.resources.once("secrets for logs", learn)
+
+
+def _seconds_ago(since: str) -> float:
+    try:
+        seconds: float = Duration.parse(since)
+    except ValueError:
+        try:
+            moment = datetime.fromisoformat(since)
+            seconds = time.time() - moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
+        except ValueError:
+            seconds = 0
+    if not 0 < seconds < time.time():
+        raise Invalid(
+            "bad_since",
+            f"--since {shortened(since, 60)!r} is neither a duration nor a time in the past.",
+            "Use --since 15m, or --since 2026-01-31T08:00:00Z.",
+        )
+    return seconds
+
+
+def _chosen(access: ReadAccess, log: Log, lines: int, grep: str | None) -> Log:
+    """`clipped` now says that fewer lines than asked are there because the window ended."""
+    kept = log.lines if grep is None else _matching(access, grep, log.lines)
+    short = log.clipped and len(kept) < lines
+    if short:
+        access.warn(f"Only the last {len(log.lines):,} lines of {log.source} were looked at.")
+    return replace(log, lines=kept[-lines:], clipped=short)
+
+
+def _matching(access: ReadAccess, pattern: str, lines: Sequence[str]) -> list[str]:
+    """Runs here and after redaction, so that a pattern can neither load a host nor guess a secret.
+
+    grep does it because a process can be ended at the deadline, and Python's `re` cannot.
+    """
+    try:
+        found = subprocess.run(
+            ["grep", "-aE", "-e", pattern],
+            input="".join(f"{line}\n" for line in lines).encode(),
+            capture_output=True,
+            env={"LC_ALL": "C.UTF-8"},
+            timeout=access.limits.timeout,
+        )
+    except subprocess.TimeoutExpired:
+        raise LimitReached(
+            "timeout", f"--grep took over {access.limits.timeout}.", "Use a simpler pattern."
+        ) from None
+    except ValueError:
+        raise Invalid("bad_pattern", "--grep holds a NUL character.", "Remove it.") from None
+    if found.returncode not in (0, 1):
+        raise Invalid(
+            "bad_pattern",
+            f"--grep is not a regular expression: {found.stderr.decode(errors='replace').strip()}",
+            r"It is read as by grep -E. Put \ before a literal ( or [.",
+        )
+    return found.stdout.decode(errors="replace").split("\n")[:-1]
+
+
+def _result(access: ReadAccess, name: str, logs: Sequence[Log]) -> Result:
+    """Cuts here, from the oldest lines of every log alike: the gate would cut the newest."""
+    limits = access.limits
+    room = limits.bytes - _ENVELOPE_BYTES - sum(map(len, access.warnings))
+    most = limits.rows if limits.rows_requested else access.policy.ceilings.rows
+    kept: list[list[dict[str, str]]] = [[] for _ in logs]
+    newest_first = (
+        (rows, {"host": log.host, "source": log.source, "text": shortened(line, LINE_CHARACTERS)})
+        for age in range(1, 1 + max((len(log.lines) for log in logs), default=0))
+        for log, rows in zip(logs, kept, strict=True)
+        for line in log.lines[-age : len(log.lines) - age + 1]
+        if age <= len(log.lines)
+    )
+    for count, (rows, row) in enumerate(newest_first):
+        room -= len(msgspec.json.encode(row)) + 1
+        if room < 0 or count == most:
+            break
+        rows.append(row)
+    shown = [row for rows in kept for row in reversed(rows)]
+    total = sum(len(log.lines) for log in logs)
+    if len(shown) < total and not (limits.rows_requested and len(shown) == most):
+        access.warn(
+            f"Only the newest {len(shown):,} of {total:,} lines fit in {Size(limits.bytes)}. "
+            "Raise --max-bytes, or narrow with --host, --since or --grep."
+        )
+    text = []
+    for log, rows in zip(logs, kept, strict=True):
+        if rows:
+            text += [f"==> {log.host}: {log.source} <==", *(row["text"] for row in reversed(rows))]
+    truncated = len(shown) < total or any(log.clipped for log in logs)
+    return Result(
+        {"service": name, "lines": shown, "total": total, "truncated": truncated},
+        listing="lines",
+        headline=f"Logs of {name}" if shown else f"The logs of {name} have no such lines.",
+        text=text,
+        audit={"lines": len(shown)},
+    )

@@ -1,0 +1,178 @@
+"""Runs the steps of a change: under the lock, host by host, halting at the first failure."""
+
+from collections import Counter
+from collections.abc import Sequence
+from typing import Any
+
+from opscli.config.dependencies import Graph
+from opscli.errors import Failed, Interrupted, OpsError, OutcomeUnknown
+from opscli.health.probe import check_now, service_probes, state_in, state_probe
+from opscli.health.report import HOST, Finding
+from opscli.health.selection import readable
+from opscli.health.survey import survey
+from opscli.hosts.deadline import Deadline
+from opscli.safety.access import WriteAccess
+from opscli.safety.plan import Result
+from opscli.services.lock import Lock, locked
+from opscli.services.logs import tail
+from opscli.services.managers.manager import Verb
+from opscli.services.preflight import refuse_if_needed
+from opscli.services.steps import ServiceStep
+from opscli.services.transition import Outcome, change, obstacle, wait_until
+from opscli.wording import listed
+
+_PAST = {"start": "Started", "stop": "Stopped", "restart": "Restarted", "reload": "Reloaded"}
+
+
+def roll_out(access: WriteAccess, verb: Verb, steps: Sequence[ServiceStep]) -> Result:
+    return _Rollout(access, verb, steps).run()
+
+
+class _Rollout:
+    def __init__(self, access: WriteAccess, verb: Verb, steps: Sequence[ServiceStep]) -> None:
+        self._access = access
+        self._verb = verb
+        self._steps = steps
+        self._changes = [step for step in steps if step.effect == "write"]
+        self._checks = [step for step in steps if step.effect == "read"]
+        self._outcomes: dict[tuple[str, str], Outcome] = {}
+        self._names = list(dict.fromkeys(step.service.name for step in self._changes))
+
+    def run(self) -> Result:
+        places = [(step.service, step.host) for step in self._changes]
+        try:
+            with locked(self._access, places, f"services {self._verb}") as lock:
+                self._require_possible()
+                if self._verb == "stop":
+                    refuse_if_needed(self._access, places)
+                already_failing = {(each.name, each.host) for each in self._failing(self._checks)}
+                failed = self._apply(lock)
+            if failed:
+                return self._halted(failed)
+            return self._check_dependents(already_failing)
+        except KeyboardInterrupt:
+            return self._interrupted()
+
+    def _require_possible(self) -> None:
+        probes = [state_probe(self._access, step.service, step.host) for step in self._changes]
+        for finding in survey(self._access, probes):
+            if finding.error:
+                raise finding.error
+            if why := obstacle(state_in(finding), self._verb):
+                raise Failed(
+                    f"cannot_{self._verb}",
+                    f"Cannot {self._verb} {finding.name} on {finding.host}: {why.rstrip('.')}. "
+                    "Nothing was changed.",
+                    f"Look: opscli services status --env {self._access.env.name} {finding.name}",
+                )
+
+    def _apply(self, lock: Lock) -> ServiceStep | None:
+        """The step that failed."""
+        for step in self._changes:
+            key = step.service.name, step.host.name
+            self._outcomes[key] = Outcome("unknown", "interrupted while it ran")
+            guard = lock.guard(step.service, step.host, self._verb)
+            outcome = change(self._access, step.service, step.host, self._verb, guard=guard)
+            self._outcomes[key] = outcome
+            self._access.display.progress(step.host.name, f"{key[0]}: {outcome.detail}")
+            if not outcome.ok:
+                return step
+        return None
+
+    def _failing(self, steps: Sequence[ServiceStep]) -> list[Finding]:
+        probes = [
+            p for step in steps for p in service_probes(self._access, step.service, step.host)
+        ]
+        findings = survey(self._access, probes)
+        return [each for each in findings if not each.passing and each.check != HOST]
+
+    def _check_dependents(self, already_failing: set[tuple[str, str | None]]) -> Result:
+        """One that was well before the change gets its `start_timeout` to be well again."""
+
+        def broken(failing: Sequence[Finding]) -> list[Finding]:
+            return [each for each in failing if (each.name, each.host) not in already_failing]
+
+        patience = Deadline(max((step.service.start_timeout for step in self._checks), default=0))
+        failing = wait_until(
+            lambda seen: not broken(seen), lambda: self._failing(self._checks), patience
+        )
+        for step in self._checks:
+            key = step.service.name, step.host.name
+            own = [each.detail for each in failing if (each.name, each.host) == key]
+            self._outcomes[key] = Outcome("failed", own[0]) if own else Outcome("done", "healthy")
+        done = self._done()
+        if hurt := broken(failing):
+            message = f"{done} But a dependent that was healthy before now fails: {hurt[0]}."
+            return self._result(Failed("dependent_failed", message, self._logs_hint(hurt[0].name)))
+        if failing:
+            still = listed(dict.fromkeys(each.name for each in failing))
+            self._access.warn(f"Failing before this change, and failing still: {still}.")
+        return self._result(None, headline=done)
+
+    def _halted(self, step: ServiceStep) -> Result:
+        name, host, env = step.service.name, step.host.name, self._access.env.name
+        outcome = self._outcomes[name, host]
+        left = [each for each in self._changes if self._outcome(each) is None]
+        rest = listed((f"{each.service.name} on {each.host.name}" for each in left), 4)
+        ending = f"{outcome.detail.rstrip('.')}.{f' Not touched: {rest}.' if rest else ''}"
+        subject = f"The {self._verb} of {name} on {host}"
+        if outcome.result == "unknown":
+            message = f"{subject} has an unknown outcome: {ending}"
+            hint = f"Find out: opscli health check --env {env} {name}"
+            return self._result(OutcomeUnknown("outcome_unknown", message, hint))
+        hint, more = self._logs_hint(name) + f" --host {host}", {}
+        if outcome.touched:
+            more["log"] = tail(self._access, step.service, step.host, 12)
+        if self._verb != "stop":
+            needs = readable(self._access, Graph(self._access.env).all_needs([name]))
+            if not (report := check_now(self._access, needs)).healthy:
+                hint = f"First mend what it needs: {report.headline}"
+                more["root_causes"] = report.root_causes[:20]
+        failure = Failed(f"{self._verb}_failed", f"{subject} failed: {ending}", hint)
+        return self._result(failure, **more)
+
+    def _interrupted(self) -> Result:
+        hint = f"Find out: opscli health check --env {self._access.env.name} {self._names[0]}"
+        for (name, host), outcome in self._outcomes.items():
+            if outcome.result == "unknown":
+                message = f"Interrupted during the {self._verb} of {name} on {host}."
+                return self._result(OutcomeUnknown("interrupted", message, hint))
+        done = "`steps` says what was done." if self._outcomes else "Nothing was changed."
+        return self._result(Interrupted("interrupted", f"Interrupted. {done}", hint))
+
+    def _outcome(self, step: ServiceStep) -> Outcome | None:
+        return self._outcomes.get((step.service.name, step.host.name))
+
+    def _done(self) -> str:
+        changed = [s for s in self._changes if (o := self._outcome(s)) and o.result == "done"]
+        if not changed:
+            already = "stopped" if self._verb == "stop" else "running"
+            return f"Nothing to do: already {already}."
+        names = listed(dict.fromkeys(step.service.name for step in changed), 6)
+        hosts = listed(dict.fromkeys(step.host.name for step in changed), 6)
+        return f"{_PAST[self._verb]} {names} on {hosts}."
+
+    def _logs_hint(self, name: str) -> str:
+        return f"Read its log: opscli services logs --env {self._access.env.name} {name}"
+
+    def _result(self, failure: OpsError | None, headline: str | None = None, **more: Any) -> Result:
+        rows = []
+        for step in self._steps:
+            outcome = self._outcome(step)
+            rows.append(
+                {
+                    "service": step.service.name,
+                    "host": step.host.name,
+                    "action": self._verb if step.effect == "write" else "check",
+                    "result": outcome.result if outcome else "skipped",
+                    "detail": outcome.detail if outcome else "",
+                }
+            )
+        counts = dict(Counter(row["result"] for row in rows if row["action"] != "check"))
+        return Result(
+            {"counts": counts, **more, "steps": rows},
+            listing="steps",
+            headline=headline,
+            failure=failure,
+            audit={"steps": counts},
+        )
