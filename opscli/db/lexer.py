@@ -48,7 +48,7 @@ class Dialect:
 
 
 class Token(NamedTuple):
-    """A `word` is a keyword or a bare name; a `name` is quoted, or follows a dot."""
+    """A `word` is a keyword or a bare name; a `name` is quoted, or is part of `a.b`."""
 
     kind: Kind
     text: str  # as written
@@ -200,17 +200,19 @@ def tokenize(sql: str, dialect: Dialect) -> list[Token]:
         if kind == "unclosed" or (executing is not None and found[0] == ";"):
             kind, at = "broken", len(sql)
         text = sql[start:at]
-        if kind == "word" and tokens and _makes_a_name(tokens[-1], start, mysql):
+        member = _MYSQL_MEMBER.match(sql, at) if mysql and kind == "word" else None
+        if member or (kind == "word" and tokens and _makes_a_name(tokens[-1], start, mysql)):
             kind = "name"
         key = text if kind == "symbol" else ""
         if kind == "word":
             key = text.upper() if text.isascii() else text
         tokens.append(Token(cast("Kind", kind), text, start, at, key))
         # After a bare name and a dot, MySQL reads even `1e5` as a name.
-        while mysql and kind == "word" and (member := _MYSQL_MEMBER.match(sql, at)):
+        while member:
             tokens.append(Token("symbol", ".", at, at + 1, "."))
             tokens.append(Token("name", member[1], at + 1, member.end(), ""))
             at = member.end()
+            member = _MYSQL_MEMBER.match(sql, at)
     if executing is not None:
         tokens.append(Token("broken", "", len(sql), len(sql), ""))
     return tokens
@@ -322,3 +324,19 @@ def name_of(token: Token, dialect: Dialect) -> str:
     if text[0] in "\"`['":
         return text[1:-1].replace(text[-1] * 2, text[-1])
     return text.translate(_ASCII_LOWER) if dialect.engine == "postgresql" else text
+
+
+def plain_text_of(token: Token) -> str | None:
+    """What a string holds, where that takes no knowledge of escapes."""
+    if token.kind != "string":
+        return None
+    if token.text[0] == "$":
+        tag = token.text.index("$", 1) + 1
+        return token.text[tag:-tag]
+    plain = re.fullmatch(r"'((?:[^'\\]++|'')*+)'", token.text)
+    return plain[1].replace("''", "'") if plain else None
+
+
+def keywords(text: str) -> frozenset[str]:
+    """A table of words, written as running text."""
+    return frozenset(text.split())

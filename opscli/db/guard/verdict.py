@@ -2,11 +2,14 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from fnmatch import fnmatchcase
 from typing import Any, Literal, Protocol
 
+from opscli.db.guard.code import Code
 from opscli.db.lexer import Dialect, Token
 
 Effect = Literal["read", "rows", "admin"]
+VOUCH = "If it is harmless, a person can list it under read.functions in the policy."
 
 
 class Catalog(Protocol):
@@ -15,8 +18,36 @@ class Catalog(Protocol):
     @property
     def dialect(self) -> Dialect: ...
 
+    @property
+    def schema(self) -> str | None: ...
+
     def fetch(self, sql: str, /) -> Sequence[Sequence[Any]]:
         """Every row of one statement that opscli wrote. Text arrives as `str`."""
+
+
+@dataclass(frozen=True)
+class Concern:
+    """Something that keeps a statement from being a read."""
+
+    # `rows` is at home in a row change, such as a sequence's next value. `unknown` is a name
+    # that stands for nothing that can be found. `secret` never runs.
+    level: Literal["rows", "admin", "unknown", "secret"]
+    reason: str
+    hint: str = ""
+
+
+@dataclass(frozen=True)
+class Source:
+    """SQL that a statement runs: its own text, or that of something stored in the database."""
+
+    code: Code
+    kind: Literal["statement", "view", "function", "rule"] = "statement"
+    name: str = ""
+    # Where its unqualified names are sought, if not where the session seeks them.
+    schema: str | None = None
+    # It does not run, or is vouched for: only what it discloses matters.
+    excused: bool = False
+    concerns: Sequence[Concern] = ()
 
 
 @dataclass(frozen=True)
@@ -28,3 +59,21 @@ class Statement:
     reason: str = ""  # why it is no read, as a clause: "UPDATE changes data"
     hint: str = ""  # a way to do without --write, where there is one
     unfiltered: bool = False  # it holds an UPDATE or DELETE with no WHERE
+    sources: Sequence[Source] = ()  # itself, then the views and functions that it reaches
+    opaque: bool = False  # it runs something that the guard cannot see into
+
+
+def is_vouched(patterns: Sequence[str], schema: str | None, name: str) -> bool:
+    """Whether `read.functions` lists it, as `name` or `schema.name`."""
+    return any(
+        fnmatchcase((f"{schema}.{name}" if "." in pattern else name).lower(), pattern.lower())
+        for pattern in patterns
+    )
+
+
+def secret_catalog(name: str) -> Concern:
+    return Concern(
+        "secret",
+        f"{name} can hold passwords or their hashes",
+        "For accounts and their rights: opscli db grants, SHOW GRANTS or pg_roles.",
+    )

@@ -1,0 +1,74 @@
+"""What a query can do without calling a function: lock, assign, store, or lift a limit."""
+
+import re
+from collections.abc import Iterator
+
+from opscli.db.guard.code import Code
+from opscli.db.guard.verdict import Concern
+from opscli.db.lexer import keywords
+
+_PLANNER_SETTINGS = keywords("""
+    optimizer_switch optimizer_search_depth optimizer_prune_level eq_range_index_dive_limit
+    sort_buffer_size join_buffer_size group_concat_max_len cte_max_recursion_depth time_zone
+    div_precision_increment
+""")
+_LOCKS = (("FOR", "UPDATE"), ("FOR", "SHARE"), ("FOR", "NO", "KEY"), ("FOR", "KEY", "SHARE"))
+
+
+def in_clauses(code: Code, *, into_variables: bool = False) -> Iterator[Concern]:
+    """With `into_variables`, this is a stored program, where INTO fills its own variables."""
+    mysql = code.dialect.mysql_family
+    targets = {reference.first for reference in code.relations if reference.inserted}
+    for at, key in enumerate(code.keys):
+        if key == "FOR" and any(tuple(code.keys[at : at + len(lock)]) == lock for lock in _LOCKS):
+            yield _lock(f"FOR {code.keys[at + 1]}".replace("NO", "NO KEY UPDATE"))
+        elif key == "INTO" and at + 1 not in targets and code.key(at - 1) != "MERGE":
+            if mysql and code.key(at + 1) in ("OUTFILE", "DUMPFILE"):
+                reason = f"INTO {code.keys[at + 1]} writes a file on the server"
+                yield Concern("admin", reason, "To save a result: opscli db export")
+            elif not into_variables:
+                yield Concern("admin", "INTO stores the result on the server", "Leave INTO out.")
+        elif mysql:
+            yield from _in_mysql_clause(code, at)
+    if any(token.kind == "broken" for token in code.tokens):
+        yield Concern("admin", "its quotes or comments cannot be read with certainty")
+    if code.dialect.engine == "postgresql" and "UESCAPE" in code.keys:
+        yield Concern("unknown", "UESCAPE can disguise a name", "Use the default escape, \\.")
+
+
+def _lock(clause: str) -> Concern:
+    return Concern("rows", f"{clause} locks rows against writers", "Leave the locking clause out.")
+
+
+def _in_mysql_clause(code: Code, at: int) -> Iterator[Concern]:
+    key, following = code.keys[at], code.key(at + 1)
+    if key == "LOCK" and following == "IN":
+        yield _lock("LOCK IN SHARE MODE")
+    elif key == ":=" and "variable" in (token.kind for token in code.tokens[max(at - 2, 0) : at]):
+        hint = "Use a window function or a subquery instead."
+        yield Concern("rows", ":= sets a variable of the session", hint)
+    elif key == "NEXT" and (following, code.key(at + 2)) == ("VALUE", "FOR"):
+        yield Concern("rows", "NEXT VALUE advances a sequence")
+    elif key == "." and code.dialect.oracle and code.is_name(at + 1):
+        if code.name(at + 1).upper() == "NEXTVAL":
+            yield Concern("rows", "NEXTVAL advances a sequence")
+    elif key == "PROCEDURE" and code.key(at + 2) == "(" and following != "ANALYSE":
+        yield Concern("admin", "PROCEDURE hands the result to server code")
+
+
+def in_hints(code: Code, timeout: float) -> Iterator[Concern]:
+    """An optimizer hint may steer the plan, or shorten the `timeout`."""
+    for hint in code.hints:
+        pattern = r"(MAX_(?:EXECUTION|STATEMENT)_TIME|SET_VAR|RESOURCE_GROUP)\s*+\(?\s*+(\w*+)(.?)"
+        for name, argument, closing in re.findall(pattern, hint.text.upper()):
+            if name == "SET_VAR" and argument.lower() in _PLANNER_SETTINGS:
+                continue
+            milliseconds = int(argument) if re.fullmatch("[0-9]{1,9}", argument) else 0
+            if (
+                name == "MAX_EXECUTION_TIME"
+                and closing == ")"
+                and 0 < milliseconds <= timeout * 1e3
+            ):
+                continue
+            reason = f"the hint {name} overrides the limits of the session"
+            yield Concern("admin", reason, "Leave the hint out; --timeout sets the deadline.")

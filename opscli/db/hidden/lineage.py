@@ -1,0 +1,67 @@
+"""Follows a statement through all that it reaches, and says how to mask what comes back."""
+
+from opscli.db.guard.code import Reference
+from opscli.db.guard.verdict import Catalog, Source, Statement
+from opscli.db.hidden import catalogs
+from opscli.db.hidden.columns import Guarded, guarded_tables
+from opscli.db.hidden.mask import Mask, hidden_use
+from opscli.db.hidden.uses import positions, shown_tables
+from opscli.errors import Refused
+from opscli.safety.policy import Policy
+
+# Statements that can return rows from code or text that the guard has not read.
+_UNTRACEABLE = ("CALL", "DO", "EXECUTE", "BEGIN", "SET", "HANDLER", "FETCH", "COPY", "IF", "FOR")
+
+
+def masking(session: Catalog, statement: Statement, policy: Policy) -> Mask:
+    """Raises `Refused` if the statement uses a hidden column in a way that cannot be masked."""
+    passwords = statement.effect == "admin" or any(
+        catalogs.may_mention_passwords(session, source) for source in statement.sources
+    )
+    if not policy.read.hide:
+        return Mask(passwords=passwords)
+    own, *reached = statement.sources
+    for source in reached:
+        try:
+            if source.kind != "rule":  # a table's own rules decide nothing that a caller chose
+                _shown(session, source, policy)
+        except Refused as refusal:
+            reason = f"{source.name} reads one"
+            raise hidden_use(reason, "Query the tables beneath it instead.") from refusal
+    shown = _shown(session, own, policy)
+    hidden = {name for table in shown for name in table.hidden}
+    statements = catalogs.STATEMENT_COLUMNS & {
+        name for table in shown if table.statements for name in table.hidden
+    }
+    statements -= {name for table in shown if not table.statements for name in table.hidden}
+    if statement.verb == "SHOW":
+        hidden, statements = set(catalogs.VALUE_COLUMNS), frozenset({"info", "query"})
+    untraceable = statement.effect == "admin" and statement.verb in _UNTRACEABLE
+    return Mask(
+        hidden=frozenset(hidden - statements),
+        statements=statements,
+        everything=statement.opaque or untraceable,
+        passwords=passwords,
+        positions=positions(own.code) if shown else frozenset(),
+        # A constraint or a trigger can quote any row, even one of another table.
+        withholds_messages=statement.effect != "read",
+    )
+
+
+def _shown(session: Catalog, source: Source, policy: Policy) -> list[Guarded]:
+    code = source.code
+    catalogs.refuse_samples(session, source)
+    if code.dialect.engine == "sqlite":
+        catalogs.refuse_sqlite_indexes(
+            session,
+            source,
+            lambda name: bool(guarded_tables(session, policy, [Reference(None, name, 0, 0)])),
+        )
+    guarded = catalogs.guarded_statement_tables(session, source)
+    guarded |= guarded_tables(session, policy, code.relations, source.schema)
+    if not guarded:
+        return []
+    if code.key(0) in ("ALTER", "RENAME") and "RENAME" in code.keys:
+        hint = "Have a person change `hide` in the policy first."
+        raise hidden_use("a new name could take a table out of its reach", hint)
+    return shown_tables(code, guarded, outermost=source.kind == "statement")
