@@ -28,11 +28,12 @@ def query(
     expect_rows: Annotated[
         int | None, Option(help="Roll back unless exactly N rows change.", min=0, metavar="N")
     ] = None,
+    no_undo: Annotated[bool, Option("--no-undo", help="Do not save the rows for db undo.")] = False,
 ) -> Plan:
     """Run SQL. Anything but a harmless read needs --write."""
     from opscli.db.query import plan_query
 
-    return plan_query(access, sql, db, param or [], expect_rows)
+    return plan_query(access, sql, db, param or [], expect_rows, no_undo=no_undo)
 
 
 @command("db.list", targets=("database", None), lists=True, example="opscli db list --env prod")
@@ -50,7 +51,7 @@ def tables(
     db: Db = None,
 ) -> Plan:
     """List tables and views, with estimated rows and sizes."""
-    from opscli.db.schema import plan_tables
+    from opscli.db.schema.tables import plan_tables
 
     return plan_tables(access, db, pattern)
 
@@ -62,7 +63,7 @@ def describe(
     db: Db = None,
 ) -> Plan:
     """Show columns, keys, indexes and foreign keys."""
-    from opscli.db.schema import plan_describe
+    from opscli.db.schema.describe import plan_describe
 
     return plan_describe(access, db, tables)
 
@@ -72,17 +73,21 @@ def describe(
 )
 def activity(access: ReadAccess, db: Db = None) -> Plan:
     """Show running statements, who blocks whom, and replication lag."""
-    from opscli.db.activity import plan_activity
+    from opscli.db.activity.report import plan_activity
 
     return plan_activity(access, db)
 
 
 @command("db.top", targets=("database", "db"), lists=True, example="opscli db top --limit 5")
-def top(access: ReadAccess, db: Db = None) -> Plan:
+def top(
+    access: ReadAccess,
+    db: Db = None,
+    by: Annotated[str, Option(help="total, mean, calls or rows.", metavar="ORDER")] = "total",
+) -> Plan:
     """List the costliest statements, from the server's own statistics."""
-    from opscli.db.top import plan_top
+    from opscli.db.activity.top import plan_top
 
-    return plan_top(access, db)
+    return plan_top(access, db, by)
 
 
 @command(
@@ -99,17 +104,23 @@ def export(
     file_format: Annotated[str, Option("--as", help="csv or jsonl.", metavar="FORMAT")] = "csv",
 ) -> Plan:
     """Stream a large result into opscli's export folder."""
-    from opscli.db.export import plan_export
+    from opscli.db.export.plan import plan_export
 
     return plan_export(access, sql, db, param or [], file_format)
 
 
-@command("db.grants", targets=("database", "db"), example="opscli db grants --env prod")
-def grants(access: ReadAccess, db: Db = None) -> Plan:
+@command("db.grants", targets=("database", "db"), lists=True, example="opscli db grants --env prod")
+def grants(
+    access: ReadAccess,
+    db: Db = None,
+    account: Annotated[
+        str, Option(help="The account to print the GRANTs for.", metavar="NAME")
+    ] = "opscli_reader",
+) -> Plan:
     """Show what the account can do beyond reading, and a least-privilege one."""
-    from opscli.db.grants import plan_grants
+    from opscli.db.grants.plan import plan_grants
 
-    return plan_grants(access, db)
+    return plan_grants(access, db, account)
 
 
 @command(
@@ -139,7 +150,7 @@ def undo(
 )
 def kill(
     access: ReadAccess,
-    session: Annotated[int, Argument(help="Its id, from db activity.")],
+    session: Annotated[int, Argument(help="Its id, from db activity.", min=0)],
     db: Db = None,
     terminate: Annotated[bool, Option("--terminate", help="End the whole session.")] = False,
     victim: Annotated[
@@ -147,6 +158,6 @@ def kill(
     ] = None,
 ) -> Plan:
     """Cancel a session's statement, or end the session."""
-    from opscli.db.kill import plan_kill
+    from opscli.db.activity.kill import plan_kill
 
     return plan_kill(access, db, session, terminate, victim)

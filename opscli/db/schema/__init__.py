@@ -1,0 +1,1 @@
+"""`db tables` and `db describe`, and the catalog behind them."""

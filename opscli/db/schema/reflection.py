@@ -1,0 +1,79 @@
+"""Keys and checks, from SQLAlchemy's reflection over a read session's own connection."""
+
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from sqlalchemy import Inspector, create_engine, exc, inspect
+from sqlalchemy.pool import NullPool
+
+from opscli.db.schema.catalog import Table
+from opscli.db.session import Session, SqlError
+
+_URLS = {
+    "mysql": "mysql+pymysql://",
+    "mariadb": "mariadb+pymysql://",
+    "postgresql": "postgresql+psycopg://",
+    "sqlite": "sqlite://",
+}
+_RULES = {"ondelete": "on_delete", "onupdate": "on_update"}
+
+
+class _Borrowed:
+    """The session's connection. SQLAlchemy may query it, but neither end nor alter it."""
+
+    def __init__(self, connection: Any) -> None:
+        self._connection = connection
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._connection, name)
+
+    def _ignored(self, *_: object, **__: object) -> None:
+        pass
+
+    commit = rollback = close = add_notice_handler = create_function = _ignored
+
+
+def constraints_of(session: Session, table: Table) -> dict[str, Any]:
+    with _inspector(session) as inspector:
+        where = table.name, None if table.unqualified else table.schema
+        return {
+            "primary_key": inspector.get_pk_constraint(*where)["constrained_columns"],
+            "foreign_keys": [_foreign_key(dict(key)) for key in inspector.get_foreign_keys(*where)],
+            "checks": [
+                {"name": check["name"], "sql": check["sqltext"]}
+                for check in inspector.get_check_constraints(*where)
+            ],
+        }
+
+
+@contextmanager
+def _inspector(session: Session) -> Iterator[Inspector]:
+    options = {"use_native_hstore": False} if session.engine == "postgresql" else {}
+    borrowed = _Borrowed(session.raw)
+    engine = create_engine(
+        _URLS[session.engine], creator=lambda: borrowed, poolclass=NullPool, **options
+    )
+    try:
+        # It warns of column types that it does not know, and columns are not taken from it.
+        with (
+            warnings.catch_warnings(action="ignore", category=exc.SAWarning),
+            engine.connect() as c,
+        ):
+            yield inspect(c)
+    except exc.DBAPIError as error:
+        cause: Any = error.orig
+        number = cause.args[0] if session.dialect.mysql_family else getattr(cause, "sqlstate", "")
+        raise SqlError(str(number), str(cause.args[-1]), "Try again.") from error
+    except exc.NoSuchTableError as error:
+        raise SqlError("", f"The table {error} has just been dropped.", "Try again.") from error
+
+
+def _foreign_key(key: dict[str, Any]) -> dict[str, Any]:
+    return {
+        "name": key["name"],
+        "columns": key["constrained_columns"],
+        "references": ".".join(filter(None, [key["referred_schema"], key["referred_table"]])),
+        "referenced_columns": key["referred_columns"],
+    } | {_RULES[rule]: action for rule, action in key["options"].items() if rule in _RULES}

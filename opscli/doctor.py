@@ -1,0 +1,172 @@
+"""`doctor`: tries every secret, database and host at once, and says how to mend each."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import partial
+from typing import Literal
+
+from opscli.agents import check
+from opscli.config.databases import Database
+from opscli.config.hosts import Host
+from opscli.config.secrets import listed_references, references_in
+from opscli.config.table import SecretReferences
+from opscli.db.connect import reader
+from opscli.errors import Failed, OpsError
+from opscli.hosts.command import HostCommand
+from opscli.hosts.fanout import Outcome, fan_out
+from opscli.hosts.shell import shell_for
+from opscli.safety.access import ReadAccess
+from opscli.safety.plan import Plan, ReadPlan, Result, Step
+from opscli.safety.redaction import redact_urls
+from opscli.wording import counted, listed, shortened
+
+Status = Literal["critical", "warning", "skipped", "ok"]
+Finding = dict[str, str | None]
+
+_ORDER: tuple[Status, ...] = ("critical", "warning", "skipped", "ok")
+# What opscli's own scripts need on a host.
+_TOOLS = ("cat", "grep", "head", "tail", "sleep", "mkdir", "mv", "rm")
+_PROBE = HostCommand(
+    script='id -un; for tool; do command -v "$tool" >/dev/null || echo "$tool" >&2; done',
+    argv=_TOOLS,
+    effect="read",
+)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Trial(Step):
+    """`attempt` returns what it found, or raises the error that says how to mend it."""
+
+    env: str
+    kind: str
+    attempt: Callable[[], str]
+
+
+def plan_doctor(access: ReadAccess) -> Plan:
+    names = [access.options.env] if access.options.env else list(access.project.inventory.env)
+    environments = [access.in_environment(name) for name in names]
+    trials = [trial for each in environments if not each.read_refusal for trial in _trials(each)]
+
+    def run(access: ReadAccess) -> Result:
+        findings = list(map(_tried, fan_out(trials, lambda trial: trial.attempt())))
+        findings += [finding for each in environments for finding in _untried(each)]
+        findings += [
+            _finding(each.severity, None, "agent", each.subject, each.problem, each.mend)
+            for each in check.findings(access)
+        ]
+        return _report(access, findings)
+
+    agents = Step("Check the agent hosts' rules", "agent hosts", "read")
+    return ReadPlan(steps=[*trials, agents], run=run)
+
+
+def _trials(access: ReadAccess) -> Iterator[Trial]:
+    env = access.env
+
+    def trial(kind: str, name: str, attempt: Callable[[], str]) -> Trial:
+        summary = f"Try the {kind} {name} of {env.name}"
+        return Trial(summary, name, "read", env=env.name, kind=kind, attempt=attempt)
+
+    for references in dict.fromkeys(references_in(env)):
+        yield trial("secret", _label(references), partial(_try_secret, access, references))
+    for database in env.databases.values():
+        yield trial("database", database.name, partial(_try_database, access, database))
+    for host in env.hosts.values():
+        yield trial("host", host.name, partial(_try_host, access, host))
+
+
+def _label(references: SecretReferences) -> str:
+    return " or ".join(listed_references(references))
+
+
+def _resolve_once(access: ReadAccess, references: SecretReferences) -> None:
+    """A secret's program may ask for a fingerprint, so trials share one run, even a failed one."""
+
+    def failure() -> OpsError | None:
+        try:
+            access.secrets.resolve(references)
+        except OpsError as error:
+            return error
+        return None
+
+    if error := access.resources.once(("doctor", references), failure):
+        raise error
+
+
+def _try_secret(access: ReadAccess, references: SecretReferences) -> str:
+    _resolve_once(access, references)
+    return "found"
+
+
+def _try_database(access: ReadAccess, database: Database) -> str:
+    _resolve_once(access, database.password)
+    with reader(access, database) as session:
+        # Reading the schema is what shows a SQLite file to be sound.
+        session.fetch(
+            "SELECT count(*) FROM sqlite_master" if session.engine == "sqlite" else "SELECT 1"
+        )
+        return f"{session.engine} {'.'.join(map(str, session.version))}"
+
+
+def _try_host(access: ReadAccess, host: Host) -> str:
+    output = shell_for(access, host).run(_PROBE)
+    if lacking := [tool for tool in _TOOLS if tool in output.stderr.splitlines()]:
+        raise Failed(
+            "missing_tools",
+            f"{host.name} lacks {listed(lacking)}.",
+            "Install them, or put them on the PATH of a shell that is not interactive.",
+        )
+    return f"runs commands as {output.stdout.strip()}"
+
+
+def _tried(outcome: Outcome[Trial, str]) -> Finding:
+    where = outcome.item.env, outcome.item.kind, outcome.item.target
+    if outcome.error:
+        return _finding("critical", *where, outcome.error.message, outcome.error.hint)
+    return _finding("ok", *where, outcome.unwrap())
+
+
+def _untried(access: ReadAccess) -> Iterator[Finding]:
+    env = access.env
+    if refusal := access.read_refusal:
+        yield _finding("warning", env.name, "environment", env.name, refusal.message, refusal.hint)
+        return
+    for database in env.databases.values():
+        if database.write and database.write.password:
+            detail = f"The password of {database.write.user} is fetched only under --write."
+            yield _finding("skipped", env.name, "secret", _label(database.write.password), detail)
+
+
+def _finding(
+    status: Status, env: str | None, kind: str, name: str, detail: str, mend: str | None = None
+) -> Finding:
+    return {
+        "status": status,
+        "env": env,
+        "kind": kind,
+        "name": name,
+        "detail": detail,
+        "mend": mend,
+    }
+
+
+def _report(access: ReadAccess, findings: list[Finding]) -> Result:
+    findings.sort(key=lambda finding: _ORDER.index(finding["status"]))
+    for finding in findings:
+        for key in ("name", "detail", "mend"):
+            if text := finding[key]:
+                finding[key] = shortened(redact_urls(access.secrets.redact(text)), 500)
+    failed = [finding for finding in findings if finding["status"] == "critical"]
+    warned = any(finding["status"] == "warning" for finding in findings)
+    failure = None
+    if failed:
+        names = (" ".join(filter(None, [f["env"], f["kind"], f["name"]])) for f in failed)
+        message = f"{counted(len(failed), 'test')} failed: {listed(names, 6)}."
+        failure = Failed("doctor_failed", message, failed[0]["mend"] or "Mend each finding.")
+    status = "critical" if failed else "warning" if warned else "ok"
+    return Result(
+        {"status": status, "failed": len(failed), "findings": findings},
+        listing="findings",
+        headline=f"{status}: {len(failed)} of {counted(len(findings), 'test')} failed",
+        failure=failure,
+    )

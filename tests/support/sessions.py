@@ -1,0 +1,94 @@
+"""Outside sessions that hold locks and wait for them, and accounts with few privileges."""
+
+import threading
+import time
+from contextlib import suppress
+
+import pytest
+
+from tests.support.databases import PASSWORD
+
+
+def eventually(look, seconds=30):
+    """The first true value of `look()`."""
+    deadline = time.monotonic() + seconds
+    while not (found := look()):
+        assert time.monotonic() < deadline, "it never happened"
+        time.sleep(0.15)  # InnoDB's table of transactions stays stale under quicker polling
+    return found
+
+
+class OutsideSession:
+    def __init__(self, database, **login):
+        self.database = database
+        self.connection = database.server.connect(database.name, **login)
+        self.postgresql = database.engine == "postgresql"
+        own_id = "SELECT pg_backend_pid()" if self.postgresql else "SELECT CONNECTION_ID()"
+        self.id = self.run(own_id).fetchone()[0]
+        self.error = self.thread = None
+
+    def run(self, *statements):
+        cursor = self.connection.cursor()
+        for sql in statements:
+            cursor.execute(sql)
+        return cursor
+
+    def start(self, sql):
+        """Returns once the server has been at `sql` for a moment."""
+
+        def work():
+            try:
+                self.run(sql)
+            except Exception as error:
+                self.error = error
+
+        self.thread = threading.Thread(target=work, daemon=True)
+        self.thread.start()
+        if self.postgresql:
+            busy = "pg_stat_activity WHERE wait_event_type IN ('Lock', 'Timeout') AND pid"
+        else:
+            busy = "information_schema.PROCESSLIST WHERE INFO IS NOT NULL AND ID"
+        eventually(lambda: self.database.rows(f"SELECT 1 FROM {busy} = {self.id}"))
+        return self
+
+    def sleep(self, remark="0"):
+        return self.start(f"SELECT {'pg_' if self.postgresql else ''}sleep(60), {remark}")
+
+    def finished(self):
+        self.thread.join(30)
+        return not self.thread.is_alive()
+
+    def end(self):
+        kill = f"SELECT pg_terminate_backend({self.id})" if self.postgresql else f"KILL {self.id}"
+        with suppress(Exception):  # a test may have ended it
+            self.database.run(kill)
+        if self.thread:
+            self.finished()
+        with suppress(Exception):
+            self.connection.close()
+
+
+@pytest.fixture
+def outsider(database):
+    """Opens sessions on `database`, which end with the test."""
+    opened = []
+
+    def open_one(**login):
+        opened.append(OutsideSession(database, **login))
+        return opened[-1]
+
+    yield open_one
+    for session in reversed(opened):
+        session.end()
+
+
+@pytest.fixture
+def plain_reader(database):
+    """The name of an account that may select from this database, and nothing else."""
+    name = f"plain_{database.name}"
+    if database.engine == "postgresql":
+        database.run(f"CREATE ROLE {name} LOGIN PASSWORD '{PASSWORD}' IN ROLE pg_read_all_data")
+    else:
+        database.run(f"CREATE USER {name} IDENTIFIED BY '{PASSWORD}'")
+        database.run(f"GRANT SELECT ON {database.name}.* TO {name}")
+    return name
