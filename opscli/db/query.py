@@ -97,8 +97,8 @@ def _write_plan(access: ReadAccess, write: Write, declared: bool) -> WritePlan:
         identity={"database": write.database.name},
         explain=lambda: _explained(access, write.database, write.statements),
     )
-    if first.hint:
-        access.warn(first.hint) if not access.options.applies else None
+    if first.hint and not access.options.applies:
+        access.warn(first.hint)
 
     def preview() -> WritePlan:
         from opscli.db.preview import preview_write
@@ -134,10 +134,8 @@ def _steps(access: ReadAccess, write: Write) -> list[Step]:
         summaries.append(f"Run {counted(more, 'more statement')}")
     if write.irreversible:
         return [Step(f"{summaries[0]} (cannot be rolled back on {write.engine})", name, "write")]
-    guards = []
-    if write.counts_rows:
-        guards.append(f"more than {counted(access.policy.ceilings.write_rows, 'row')} are touched")
-    commit = f"Commit, or roll back if {guards[0]}" if guards else "Commit"
+    most = counted(access.policy.ceilings.write_rows, "row")
+    commit = f"Commit, or roll back past {most}" if write.counts_rows else "Commit"
     return [Step(summary, name, "write") for summary in [*summaries, commit]]
 
 

@@ -79,7 +79,7 @@ def with_masked_errors(mask: Mask) -> Iterator[None]:
         message = mask.message(error.message)
         if message == error.message:
             raise
-        raise SqlError(error.number, message) from None
+        raise SqlError.of(error.number, message) from None
 
 
 @contextmanager

@@ -8,7 +8,7 @@ stays usable after a SqlError. Ctrl-C stops the statement on the server, then pr
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, Literal, Protocol, TypeAlias
+from typing import TYPE_CHECKING, Any, Literal, Protocol, Self, TypeAlias
 
 from opscli.config.databases import Database, Engine
 from opscli.errors import Failed
@@ -66,11 +66,14 @@ class Outcome:
 
 
 class SqlError(Failed):
-    """`number` is the server's: "1146" on MySQL, "42P01" on PostgreSQL, "SQLITE_ERROR"."""
+    @classmethod
+    def of(cls, number: str, text: str, hint: str | None = None) -> Self:
+        return cls("sql_error", text, hint or "Correct the statement.", server_code=number)
 
-    def __init__(self, number: str, text: str, hint: str | None = None) -> None:
-        super().__init__("sql_error", text, hint or "Correct the statement.", server_code=number)
-        self.number = number
+    @property
+    def number(self) -> str:
+        """The server's: "1146" on MySQL, "42P01" on PostgreSQL, "SQLITE_ERROR"."""
+        return str(self.details["server_code"])
 
 
 class Session(Protocol):

@@ -10,8 +10,10 @@ from opscli.db.connect import writer
 from opscli.db.engines.link import TimedOut
 from opscli.db.guard import Statement
 from opscli.db.hidden import Mask
+from opscli.db.lexer import tokenize
 from opscli.db.read import Page, with_masked_errors
 from opscli.db.session import Outcome, SqlError, WriteSession
+from opscli.db.tally import Tally
 from opscli.db.values import shown
 from opscli.errors import Failed, Interrupted, OpsError, OutcomeUnknown, Refused
 from opscli.safety.access import ReadAccess, WriteAccess
@@ -122,8 +124,6 @@ class _Attempt:
         return self.result
 
     def _apply(self, session: WriteSession) -> dict[str, Any]:
-        from opscli.db.tally import Tally
-
         write, access = self.write, self.access
         self._check_quoting(session)
         most = access.policy.ceilings.write_rows
@@ -134,7 +134,7 @@ class _Attempt:
         if write.undo and write.statements[0].effect == "rows":
             from opscli.db.undo.recorder import Recorder
 
-            self.recorder = Recorder(access, write.database, session, write.statements)
+            self.recorder = Recorder(access, session, write.statements)
         deadline = monotonic() + access.limits.timeout
         for index, statement in enumerate(write.statements):
             if tally:
@@ -156,8 +156,6 @@ class _Attempt:
 
     def _check_quoting(self, session: WriteSession) -> None:
         """The write account may have settings of its own, under which the text means more."""
-        from opscli.db.lexer import tokenize
-
         for statement in self.write.statements:
             tokens = tokenize(statement.sql, session.dialect)
             if [each[:2] for each in tokens] != [each[:2] for each in statement.tokens]:
@@ -190,14 +188,14 @@ class _Attempt:
         timeout = self.access.limits.timeout
         left = min(deadline - monotonic(), timeout) if index else timeout
         if left <= 0:
-            raise TimedOut(timeout, answered=True)
+            raise TimedOut.after(timeout, answered=True)
         self.sent += 1
         try:
             if self.recorder:
                 return self.recorder.run(index, timeout=left)
             return session.apply(self.write.statements[index].sql, timeout=left)
         except TimedOut as error:
-            raise TimedOut(timeout, answered=error.answered) from error
+            raise TimedOut.after(timeout, answered=error.answered) from error
         except SqlError as error:
             if len(self.write.statements) > 1:
                 error.details["statement"] = index + 1

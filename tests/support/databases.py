@@ -46,6 +46,23 @@ def unused_port():
         return probe.getsockname()[1]
 
 
+def eventually(condition, seconds=20):
+    deadline = time.monotonic() + seconds
+    while not condition():
+        assert time.monotonic() < deadline, "the condition never held"
+        time.sleep(0.02)
+
+
+def series(engine, count):
+    """A SELECT of the numbers from 1 to `count`, which is at most 10,000, as column n."""
+    if engine == "postgresql":
+        return f"SELECT generate_series(1, {count}) AS n"
+    digits = " UNION ALL ".join(f"SELECT {digit} AS d" for digit in range(10))
+    tables = ", ".join(f"({digits}) {name}" for name in "abcd")
+    numbers = f"SELECT 1 + a.d + 10 * b.d + 100 * c.d + 1000 * d.d AS n FROM {tables}"
+    return f"SELECT n FROM ({numbers}) numbers WHERE n <= {count}"
+
+
 def program(name):
     folders = [*sorted(Path("/usr/lib/postgresql").glob("*/bin"), reverse=True), "/usr/sbin"]
     found = shutil.which(name, path=os.pathsep.join([os.environ["PATH"], *map(str, folders)]))
@@ -228,6 +245,14 @@ class ScratchDatabase:
     def inventory(self, **table):
         """A whole opscli.toml: this database is `main` in `dev`, the default environment."""
         return f'project = "shop"\ndefault_env = "dev"\n{self.table(**table)}'
+
+    def is_running(self, marker):
+        """Whether another session is running a statement that holds `marker`."""
+        if self.engine == "postgresql":
+            texts = self.rows("SELECT query FROM pg_stat_activity WHERE state = 'active'")
+        else:
+            texts = self.rows("SELECT info FROM information_schema.processlist")
+        return any(marker in (text or "") for (text,) in texts)
 
     def drop(self):
         for connection in self._connections:

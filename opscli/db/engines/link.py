@@ -4,7 +4,7 @@ from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from time import monotonic
-from typing import Any, Literal, Protocol
+from typing import Any, Literal, Protocol, Self
 
 from opscli.config.databases import Address
 from opscli.db.lexer import Dialect
@@ -84,15 +84,17 @@ class Link(Protocol):
 
 
 class TimedOut(LimitReached):
-    """`answered`: the server itself said that it had stopped the statement."""
+    answered = False  # the server itself said that it had stopped the statement
 
-    def __init__(self, seconds: float, *, answered: bool = False) -> None:
-        super().__init__(
+    @classmethod
+    def after(cls, seconds: float, *, answered: bool = False) -> Self:
+        error = cls(
             "timeout",
             f"The statement passed its limit of {Duration(seconds)} and was stopped.",
             "Narrow it, check `opscli db activity` for a lock, or raise --timeout.",
         )
-        self.answered = answered
+        error.answered = answered
+        return error
 
 
 def row_too_large(most: int) -> LimitReached:

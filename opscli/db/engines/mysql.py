@@ -57,6 +57,8 @@ class MysqlLink:
         self.dialect = Dialect("mariadb" if "MariaDB" in banner else "mysql", version)
         self._settings: dict[str, object] = {}
         self._identity: Row = ()
+        self._mode: Mode = "read"
+        self._failed = False
         self._unread: Iterator[list[Row]] = iter(())
 
     @property
@@ -73,7 +75,7 @@ class MysqlLink:
         mariadb = self.dialect.engine == "mariadb"
         # A read-only transaction alone lets DDL through, since DDL commits it first.
         read_only = "tx_read_only" if mariadb else "transaction_read_only"
-        self._settings = {}
+        self._settings, self._mode, self._failed = {}, mode, False
         settings = self._limits(seconds, None) | ({read_only: 1} if mode == "read" else {})
         self._set(settings | {"autocommit": int(mode == "autocommit")}, deadline, "NAMES utf8mb4")
         self._connection._read_timeout = seconds + CANCEL_SECONDS
@@ -112,6 +114,10 @@ class MysqlLink:
 
     def run(self, request: Request) -> Stream:
         self._set(self._limits(request.seconds, request.most_rows), request.watchdog)
+        if self._failed and self._mode == "read":
+            # Even refused DDL ends the transaction, outside which READ ONLY could be lifted.
+            self._own("START TRANSACTION READ ONLY", request.watchdog)
+            self._failed = False
         self._unread = iter(())
         with self._translated(request):
             self._wire.send(COMMAND.COM_QUERY, request.sql.encode(), request.watchdog)
@@ -128,25 +134,26 @@ class MysqlLink:
             for batch in batches:
                 # A SLEEP, BENCHMARK or EXPLAIN ANALYZE that the server cut short reports success.
                 if request.expired:
-                    raise TimedOut(request.seconds)
+                    raise TimedOut.after(request.seconds)
                 yield batch
         if returns_rows and request.expired:
-            raise TimedOut(request.seconds)
+            raise TimedOut.after(request.seconds)
 
     @contextmanager
     def _translated(self, request: Request | None) -> Iterator[None]:
         try:
             yield
         except SqlError as error:
+            self._failed = True
             if error.number in _DISCONNECTS:
                 self.close()
                 raise connection_lost(self._login) from error
             if request and (error.number in _TIMEOUTS or request.expired):
-                raise TimedOut(request.seconds, answered=True) from error
+                raise TimedOut.after(request.seconds, answered=True) from error
             raise
         except OSError as error:
             if request and isinstance(error, TimeoutError):
-                raise TimedOut(request.seconds) from error
+                raise TimedOut.after(request.seconds) from error
             self.close()
             raise connection_lost(self._login) from error
 

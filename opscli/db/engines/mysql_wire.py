@@ -132,7 +132,7 @@ class Wire:
             self.busy = False
             text = packet[9:] if packet[3:4] == b"#" else packet[3:]
             number = int.from_bytes(packet[1:3], "little")
-            raise SqlError(str(number), text.decode(errors="replace"))
+            raise SqlError.of(str(number), text.decode(errors="replace"))
         return packet
 
     def _take(self, count: int) -> bytes:

@@ -130,11 +130,11 @@ class PostgresqlLink:
             yield
         except SqlError as error:
             if request and error.number == _CANCELLED and request.expired:
-                raise TimedOut(request.seconds, answered=True) from error
+                raise TimedOut.after(request.seconds, answered=True) from error
             raise
         except (OSError, psycopg.Error) as error:
             if request and isinstance(error, TimeoutError):
-                raise TimedOut(request.seconds) from error
+                raise TimedOut.after(request.seconds) from error
             self.close()
             raise connection_lost(self._login) from error
 
@@ -156,7 +156,7 @@ class PostgresqlLink:
         if self._mode == "write":
             self._own("COMMIT", monotonic() + seconds + CANCEL_SECONDS)
             if self._wire.tag != b"COMMIT":
-                raise SqlError("25P02", "The transaction had failed, and was rolled back.")
+                raise SqlError.of("25P02", "The transaction had failed, and was rolled back.")
 
     def rollback(self) -> bool:
         if self._pq.transaction_status != TransactionStatus.IDLE:

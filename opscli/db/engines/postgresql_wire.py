@@ -211,4 +211,4 @@ def _error(result: PGresult) -> Exception:
         return ConnectionError("libpq's own error")
     # The detail is left out: it quotes whole rows, hidden columns included.
     hint = field(DiagnosticField.MESSAGE_HINT) or None
-    return SqlError(state, field(DiagnosticField.MESSAGE_PRIMARY), hint)
+    return SqlError.of(state, field(DiagnosticField.MESSAGE_PRIMARY), hint)

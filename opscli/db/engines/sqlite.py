@@ -109,7 +109,7 @@ class SqliteLink:
             self._connection.interrupt()
             self.close()
             if isinstance(stop, Empty):
-                raise TimedOut(seconds) from None
+                raise TimedOut.after(seconds) from None
             raise
         if error:
             raise _translated(error, seconds) from error
@@ -153,7 +153,7 @@ class SqliteLink:
             stream.affected += len(batch)
             yield batch
             if request.expired:
-                raise TimedOut(request.seconds, answered=True)
+                raise TimedOut.after(request.seconds, answered=True)
         if self._mode != "read" and not stream.columns:
             stream.affected = self._changes()
 
@@ -187,7 +187,7 @@ class SqliteLink:
         except TimedOut as error:
             if not error.answered:
                 raise
-            raise SqlError(
+            raise SqlError.of(
                 "SQLITE_BUSY", "A reader kept the database locked.", "Try again."
             ) from error
 
@@ -211,9 +211,9 @@ class SqliteLink:
 def _translated(error: Exception, seconds: float) -> Exception:
     name = getattr(error, "sqlite_errorname", "SQLITE_ERROR")
     if name == "SQLITE_INTERRUPT" or name.startswith("SQLITE_BUSY"):
-        return TimedOut(seconds, answered=True)
+        return TimedOut.after(seconds, answered=True)
     if name == "SQLITE_TOOBIG" or isinstance(error, MemoryError):
         return row_too_large(_VALUE_BYTES)
     if isinstance(error, sqlite3.Error | OverflowError | UnicodeError):
-        return SqlError(name, str(error))
+        return SqlError.of(name, str(error))
     return error
