@@ -1,0 +1,177 @@
+"""The dry run of a write, found by reading alone."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+import msgspec
+
+from opscli.config.databases import Database
+from opscli.db.connect import reader
+from opscli.db.guard import Statement
+from opscli.db.preview import rows
+from opscli.db.preview.change import Change, changes_in, only
+from opscli.db.preview.clauses import Unavailable
+from opscli.db.preview.definitions import preview_definition
+from opscli.db.preview.effects import Cascade, all_cascades, reach, written
+from opscli.db.preview.probe import Probe
+from opscli.db.preview.script import Earlier
+from opscli.db.preview.undoable import undoable
+from opscli.safety.access import ReadAccess
+from opscli.wording import counted, listed
+
+_MOST_CASCADED = 100_000
+_MOST_STATEMENTS = 20
+_SHARE_OF_OUTPUT = 0.6  # the rest is for the steps and the command
+
+Entry = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Preview:
+    affected: int | None  # None where any statement's count is unavailable
+    details: dict[str, Any]
+
+
+def preview_write(
+    access: ReadAccess, database: Database, statements: Sequence[Statement], *, undo: bool = True
+) -> Preview:
+    with reader(access, database) as session:
+        probe = Probe(access, session)
+        if statements[0].effect != "rows":
+            details = preview_definition(probe, statements[0])
+            undone = {"possible": False, "reason": "only changes of rows can be undone"}
+            return Preview(None, {"affected": None, **details, "undo": undone})
+        # Asked first, since a count that times out ends the preview.
+        prospect = undo_prospect(probe, statements) if undo else _no("--no-undo was given")
+        earlier = Earlier(probe)
+        entries = [
+            _entry(probe, statement, earlier, shown=index < _MOST_STATEMENTS)
+            for index, statement in enumerate(statements)
+        ]
+    counts = [entry["affected"] for entry in entries]
+    affected = None if None in counts else sum(counts)
+    _warn(access, entries, affected)
+    details = {"affected": affected, "statements": entries, "undo": prospect}
+    return Preview(affected, fitted(access, details))
+
+
+def undo_prospect(probe: Probe, statements: Sequence[Statement]) -> Entry:
+    """`possible` is None where this account cannot tell."""
+    try:
+        with probe.bounded():
+            tables = [each.change.table for each in undoable(probe.tables, statements)]
+    except Unavailable as why:
+        return _no(str(why))
+    if blind := sorted({table.label for table in tables if not table.triggers_known}):
+        reason = f"yes unless {listed(blind)} has triggers, which only the TRIGGER privilege shows"
+        return {"possible": None, "reason": reason}
+    return {"possible": True, "kept_for": str(probe.access.policy.undo.expire)}
+
+
+def _no(reason: str) -> Entry:
+    return {"possible": False, "reason": reason}
+
+
+@contextmanager
+def _part(entry: Entry, name: str) -> Iterator[None]:
+    try:
+        yield
+    except Unavailable as why:
+        entry.setdefault("unavailable", {})[name] = str(why)
+
+
+def _entry(probe: Probe, statement: Statement, earlier: Earlier, shown: bool) -> Entry:
+    entry: Entry = {"verb": statement.verb, "table": None, "affected": None}
+    change = None
+    with _part(entry, "affected"):
+        tables = probe.catalog(lambda: written(probe.tables, statement))
+        entry["table"] = ", ".join(table.label for table in tables) or None
+        entry["non_transactional"] = [table.label for table in tables if not table.transactional]
+        changes = changes_in(statement, probe.tables)
+        cascades = probe.catalog(lambda: _name_effects(probe, changes, entry))
+        change = only(changes)
+        earlier.require_same_count(change)
+        entry["affected"] = rows.count(probe, change)
+    if change and entry["affected"] is not None and shown:
+        if entry["affected"]:
+            with _part(entry, "sample"):
+                earlier.require_same_values(change)
+                entry |= rows.sample(probe, change, entry["affected"])
+        if cascades:
+            with _part(entry, "cascades"):
+                _count_cascades(probe, change, cascades, earlier, entry)
+    try:
+        earlier.add(change)
+    except Unavailable:
+        earlier.add(None)
+    return {name: value for name, value in entry.items() if value != []}
+
+
+def _name_effects(probe: Probe, changes: Sequence[Change], entry: Entry) -> list[Cascade]:
+    cascades = [each for change in changes for each in all_cascades(probe.tables, change)]
+    fired = [(change.table, event) for change in changes for event in change.events]
+    if not probe.session.dialect.mysql_family:  # where a cascade fires no trigger
+        fired += [(each.child, "DELETE" if each.deletes else "UPDATE") for each in cascades]
+    names = [it.name for table, event in fired for it in table.triggers if event in it.events]
+    entry["triggers"] = list(dict.fromkeys(names))
+    actions: dict[str, set[str]] = {}
+    for cascade in cascades:
+        actions.setdefault(cascade.child.label, set()).add(cascade.action)
+    entry["cascades"] = [
+        {"table": label, "action": listed(sorted(found)), "rows": None}
+        for label, found in actions.items()
+    ]
+    if not all(table.triggers_known for table, _ in fired):
+        reason = "without the TRIGGER privilege, this account may not see them all"
+        entry.setdefault("unavailable", {})["triggers"] = reason
+    return cascades
+
+
+def _count_cascades(
+    probe: Probe, change: Change, cascades: Sequence[Cascade], earlier: Earlier, entry: Entry
+) -> None:
+    if any(earlier.touches(each.child) for each in cascades):
+        raise Unavailable("they depend on earlier statements")
+    if change.clauses.limit == entry["affected"] != 0 and not change.is_ordered:
+        raise Unavailable("the server picks the rows that they start from")
+    with probe.judged(change.select(["1"])):
+        found = reach(probe.tables, change, _MOST_CASCADED)
+    counts = {table.label: len(each) for table, each in found.rows.items()}
+    for cascade in entry["cascades"]:
+        cascade["rows" if found.whole else "at_least"] = counts.get(cascade["table"], 0)
+
+
+def _warn(access: ReadAccess, entries: Sequence[Entry], affected: int | None) -> None:
+    most = access.policy.ceilings.write_rows
+    cascades = [cascade for entry in entries for cascade in entry.get("cascades", ())]
+    cascaded = sum(each["rows"] or each.get("at_least", 0) for each in cascades)
+    if affected is not None and affected <= most < affected + cascaded:
+        access.warn(
+            f"As things stand this would be refused. It cascades to {counted(cascaded, 'row')}, "
+            f"and the policy's write_rows allows {most:,}."
+        )
+    if kept := sorted({name for entry in entries for name in entry.get("non_transactional", ())}):
+        access.warn(f"{listed(kept)} is not transactional: a change to it cannot be rolled back.")
+
+
+def fitted(access: ReadAccess, details: Entry) -> Entry:
+    """Gives up sample rows from the end, then whole statements, and says so."""
+    entries = details["statements"]
+    total = len(entries)
+    del entries[_MOST_STATEMENTS:]
+    while len(msgspec.json.encode(details)) > access.limits.bytes * _SHARE_OF_OUTPUT:
+        if sampled := [entry for entry in entries if entry.get("sample")]:
+            entry = max(reversed(sampled), key=lambda each: len(each["sample"]))
+            entry["sample"].pop()
+            if not entry["sample"]:
+                del entry["sample"]
+                entry.setdefault("unavailable", {})["sample"] = "it does not fit in --max-bytes"
+        elif len(entries) > 1:
+            entries.pop()
+        else:
+            break
+    if total > len(entries):
+        details["statements_not_shown"] = total - len(entries)
+    return details

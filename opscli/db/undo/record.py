@@ -1,0 +1,206 @@
+"""The saved rows of one write, on disk: `undo/ID.json` in the project's state folder."""
+
+import os
+import re
+import tempfile
+import time
+from contextlib import suppress
+from pathlib import Path
+from typing import Literal, Self
+
+import msgspec
+
+from opscli.config.databases import Database
+from opscli.db.preview.catalog import Column, Table
+from opscli.db.preview.cells import ExactRow
+from opscli.db.session import Session
+from opscli.errors import Failed, Invalid, Refused
+from opscli.safety.access import ReadAccess
+from opscli.wording import shortened, timestamp
+
+VERSION = 1
+_ID = re.compile(r"[0-9A-Za-z_-]{1,64}")
+
+
+class Rows(msgspec.Struct, frozen=True, kw_only=True):
+    """What one statement changed. For an UPDATE, `before` and `after` pair up in order."""
+
+    verb: str
+    schema: str
+    table: str
+    columns: list[tuple[str, str]]  # names and types, without generated columns
+    key: list[str]
+    before: list[ExactRow]
+    after: list[ExactRow]
+    rowids: list[ExactRow] = []  # SQLite's, for deleted rows
+
+    @property
+    def count(self) -> int:
+        return max(len(self.before), len(self.after))
+
+
+class Record(msgspec.Struct, frozen=True, kw_only=True):
+    version: Literal[1] = 1
+    id: str
+    env: str
+    database: str
+    address: str
+    engine: str
+    created: float
+    expires: float
+    # The PostgreSQL settings under which the values were printed.
+    settings: dict[str, str]
+    changes: list[Rows]
+    undone_by: str | None = None
+
+    @classmethod
+    def of(cls, access: ReadAccess, session: Session, changes: list[Rows]) -> Self:
+        now = time.time()
+        return cls(
+            id=access.id,
+            env=access.env.name,
+            database=session.database.name,
+            address=address_of(access, session.database),
+            engine=session.engine,
+            created=now,
+            expires=now + access.policy.undo.expire,
+            settings=_settings(session),
+            changes=changes,
+        )
+
+    @property
+    def count(self) -> int:
+        return sum(rows.count for rows in self.changes)
+
+    def offer(self) -> dict[str, object]:
+        """What the result of the write says about undoing it."""
+        command = f"opscli --write db undo --env {self.env} {self.id}"
+        return {"possible": True, "command": command, "expires": timestamp(self.expires)}
+
+
+def saved_columns(table: Table) -> list[Column]:
+    return [column for column in table.columns if not column.generated]
+
+
+def signature(table: Table) -> list[tuple[str, str]]:
+    return [(column.name, column.type) for column in saved_columns(table)]
+
+
+def address_of(access: ReadAccess, database: Database) -> str:
+    address = database.address
+    if address.engine == "sqlite":
+        return str((access.project.root / address.database).resolve())
+    return f"{f'{database.via} to ' if database.via else ''}{address}/{address.database}"
+
+
+def _settings(session: Session) -> dict[str, str]:
+    if session.engine != "postgresql":
+        return {}
+    return dict(
+        session.fetch(
+            "SELECT name, current_setting(name) FROM unnest(ARRAY"
+            "['TimeZone', 'DateStyle', 'IntervalStyle', 'lc_monetary']) AS name"
+        )
+    )
+
+
+def _path(access: ReadAccess, write_id: str) -> Path:
+    return access.state_folder("undo") / f"{write_id}.json"
+
+
+def store(access: ReadAccess, record: Record) -> None:
+    """Returns once the record would survive a power cut. Raises OSError."""
+    path = _path(access, record.id)
+    sweep(path.parent)
+    descriptor, partial = tempfile.mkstemp(dir=path.parent, suffix=".partial")
+    try:
+        with open(descriptor, "wb") as file:
+            file.write(msgspec.json.encode(record))
+            file.flush()
+            # The file's time is its expiry, so that a sweep need open nothing.
+            os.utime(descriptor, (record.expires, record.expires))
+            os.fsync(descriptor)
+        os.replace(partial, path)
+    finally:
+        Path(partial).unlink(missing_ok=True)
+    folder = os.open(path.parent, os.O_RDONLY)
+    try:
+        os.fsync(folder)
+    finally:
+        os.close(folder)
+
+
+def remove(access: ReadAccess, write_id: str) -> None:
+    # One that stays is harmless: its rows are not as it says that they were left.
+    with suppress(OSError):
+        _path(access, write_id).unlink()
+
+
+def sweep(folder: Path) -> None:
+    now = time.time()
+    with os.scandir(folder) as entries:
+        for entry in entries:
+            grace = 3600 if entry.name.endswith(".partial") else 0  # it may be being written
+            with suppress(FileNotFoundError):
+                if entry.stat().st_mtime + grace < now:
+                    os.unlink(entry)
+
+
+def load(access: ReadAccess, write_id: str) -> Record:
+    """The record, if this environment may still undo it."""
+    record = _read(access, write_id)
+    if record.env != access.env.name:
+        raise Refused(
+            "wrong_environment",
+            f"The write {write_id} was made in {record.env}, not in {access.env.name}.",
+            f"opscli db undo --env {record.env} --dry-run {write_id}",
+        )
+    expires = min(record.expires, record.created + access.policy.undo.expire)
+    if expires <= time.time():
+        raise Refused(
+            "undo_expired",
+            f"The saved rows of {write_id} expired at {timestamp(expires)}.",
+            "Restore the rows from a backup. The policy's undo.expire says how long they are kept.",
+        )
+    if record.undone_by:
+        raise Refused(
+            "already_undone",
+            f"The write {write_id} was already undone by {record.undone_by}.",
+            f"opscli audit show {record.undone_by}",
+        )
+    return record
+
+
+class _Versioned(msgspec.Struct):
+    version: int
+
+
+def _read(access: ReadAccess, write_id: str) -> Record:
+    try:
+        if not _ID.fullmatch(write_id):
+            raise FileNotFoundError
+        path = _path(access, write_id)
+        content = path.read_bytes()
+        sweep(path.parent)
+        if (version := msgspec.json.decode(content, type=_Versioned).version) != VERSION:
+            raise Refused(
+                "unknown_format",
+                f"The saved rows of {write_id} have version {version}; this opscli reads {VERSION}.",
+                "Undo it with the opscli that made the write.",
+            )
+        return msgspec.json.decode(content, type=Record)
+    except FileNotFoundError:
+        raise Invalid(
+            "no_saved_rows",
+            f"No rows are saved under {shortened(write_id, 64)!r}. "
+            "It is no write's id, the write could not be undone, or its rows have expired.",
+            "Find the write's id with: opscli audit list",
+        ) from None
+    except (OSError, ValueError) as error:
+        # A decoder's message could quote a saved value.
+        reason = error.strerror if isinstance(error, OSError) else "the file is damaged"
+        raise Failed(
+            "unreadable_rows",
+            f"The saved rows of {write_id} cannot be read: {reason}.",
+            "Restore the rows from a backup.",
+        ) from None

@@ -1,0 +1,107 @@
+"""Saves a write's rows from inside its transaction, and on disk before its commit."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+from opscli.db.guard import Statement
+from opscli.db.preview.catalog import Tables
+from opscli.db.preview.clauses import Unavailable
+from opscli.db.preview.undoable import Undoable, undoable
+from opscli.db.session import Outcome, SqlError, WriteSession
+from opscli.db.undo.capture import Capture, Room
+from opscli.db.undo.record import Record, Rows, remove, store
+from opscli.db.undo.witness import Witness
+from opscli.errors import LimitReached, Refused
+from opscli.safety.access import WriteAccess
+
+
+class Recorder:
+    """Send each statement through `run`, then `save` just before the commit.
+
+    Trouble with saving waits for `save`, so that the statement's own error, or a guard on its
+    row count, is what the caller hears first.
+    """
+
+    def __init__(
+        self,
+        access: WriteAccess,
+        session: WriteSession,
+        statements: Sequence[Statement],
+    ) -> None:
+        self._access, self._session, self._statements = access, session, statements
+        self._room = Room()
+        self._changes: list[Rows] = []
+        self._plans: list[Undoable] = []
+        self._ruled_out = self._trouble = ""
+        try:
+            self._plans = undoable(Tables(session), statements)
+        except Unavailable as why:
+            self._ruled_out = str(why)
+        self._witness = Witness(session, [plan.change.table for plan in self._plans])
+
+    def run(self, index: int, timeout: float) -> Outcome:
+        sql = self._statements[index].sql
+        if self._ruled_out or self._trouble:
+            return self._session.apply(sql, timeout=timeout)
+        capture = Capture(self._plans[index], self._room)
+        with self._noting_trouble():
+            capture.prepare(self._access.policy.ceilings.write_rows)
+        if self._trouble:
+            return self._session.apply(sql, timeout=timeout)
+        outcome = self._session.apply(capture.extended(sql), timeout=timeout)
+        with self._noting_trouble():
+            if outcome.affected > self._access.policy.ceilings.write_rows:
+                raise Unavailable("there are more than the policy's write_rows")
+            self._changes.append(capture.finish(outcome))
+        return capture.as_written(outcome)
+
+    @contextmanager
+    def _noting_trouble(self) -> Iterator[None]:
+        # On PostgreSQL an error would otherwise fail every statement that follows.
+        guarded = self._session.engine == "postgresql"
+        if guarded:
+            self._session.execute("SAVEPOINT opscli_undo")
+        try:
+            yield
+        except Unavailable as why:
+            self._trouble = str(why)
+        except LimitReached as error:
+            if error.code != "row_too_large":
+                raise
+            raise cannot_save("a row is too large") from error
+        except SqlError as error:
+            # The server's own words may quote a hidden value.
+            self._trouble = f"the server refused to read them (error {error.number})"
+            if guarded:
+                self._session.execute("ROLLBACK TO SAVEPOINT opscli_undo")
+        if guarded:
+            self._session.execute("RELEASE SAVEPOINT opscli_undo")
+
+    def save(self) -> dict[str, Any]:
+        """What the write's result says about undo. If this raises, the write must not commit."""
+        if self._witness.saw_more_than(len(self._statements)):
+            self._ruled_out = "a trigger that this account cannot see changed other rows"
+        if self._ruled_out:
+            return {"undo": {"possible": False, "reason": self._ruled_out}}
+        if self._trouble:
+            raise cannot_save(self._trouble)
+        changes = [rows for rows in self._changes if rows.count]
+        record = Record.of(self._access, self._session, changes)
+        try:
+            store(self._access, record)
+        except OSError as error:
+            raise cannot_save(error.strerror or "the state folder is not writable") from error
+        return {"undo": record.offer()}
+
+    def discard(self) -> None:
+        """After a rollback. Not after a commit whose outcome is unknown."""
+        remove(self._access, self._access.id)
+
+
+def cannot_save(reason: str) -> Refused:
+    return Refused(
+        "undo_not_saved",
+        f"The rows could not be saved for undo: {reason}.",
+        "Try again, with ORDER BY a key if it has a LIMIT; or add --no-undo to write without.",
+    )
