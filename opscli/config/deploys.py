@@ -21,6 +21,7 @@ class Deploy(Table, frozen=True, kw_only=True):
     drain: tuple[str, ...] = ()
     undrain: tuple[str, ...] = ()
     hook_timeout: Duration = Duration(600)
+    upload_timeout: Duration = Duration(1800)
     lease: Duration = LEASE
     canary: int = 1
     batch: int | str = "25%"
@@ -36,8 +37,8 @@ class Deploy(Table, frozen=True, kw_only=True):
             raise ValueError("canary must be 0 or more")
         if self.keep < 1:
             raise ValueError("keep must be 1 or more")
-        if not self.hook_timeout:
-            raise ValueError("hook_timeout must be more than zero")
+        if not (self.hook_timeout and self.upload_timeout):
+            raise ValueError("hook_timeout and upload_timeout must be more than zero")
         if self.lease < _SHORTEST_LEASE:
             raise ValueError(f"lease must be {_SHORTEST_LEASE} or more")
         if not all(map(str.strip, (*self.prepare, *self.migrate, *self.drain, *self.undrain))):

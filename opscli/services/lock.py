@@ -19,9 +19,12 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 
+import msgspec
+
 from opscli.config.deploys import LEASE
 from opscli.config.hosts import Host
 from opscli.config.inventory import Inventory
+from opscli.config.placeholders import placeholders
 from opscli.config.services import Service
 from opscli.errors import Failed, OpsError, OutcomeUnknown, Refused, Unreachable
 from opscli.hosts.command import HostCommand, Output
@@ -33,11 +36,9 @@ from opscli.safety.access import ReadAccess, WriteAccess
 from opscli.safety.plan import Effect
 from opscli.services import lock_scripts
 from opscli.services.lock_holders import VERSION, Holder, holders_in
-from opscli.services.lock_scripts import LOST
+from opscli.services.lock_scripts import LOST as LOST
 from opscli.units import Duration
 from opscli.wording import shortened
-
-__all__ = ["LOST", "Lock", "Place", "break_lock", "deploy_path", "locked", "owner_of", "place_of"]
 
 # Two claims that meet both withdraw. Within this time, one of them wins.
 _TIE_BREAK = 8.0
@@ -83,12 +84,21 @@ def place_of(access: ReadAccess, service: Service, host: Host) -> Place:
     if owner.deploy:
         folder = f"{deploy_path(owner, host)}/.opscli/lock"
         return Place(host, host.name, owner.name, folder, owner.deploy.lease, everyones=False)
-    # The address and variables tell apart hosts that share a /tmp.
-    address = host.ssh.rpartition("@")[2] if host.ssh else str(access.project.root)
-    key = [access.project.name, access.env.name, owner.name, host.name, address, host.vars]
-    digest = hashlib.sha256(json.dumps(key, sort_keys=True).encode()).hexdigest()
+    # Nothing personal, such as an SSH alias, may enter the name: every operator must find it.
+    manager = msgspec.json.encode(owner.manager).decode()
+    used = [host.vars.get(name) for name in placeholders(manager)]
+    key = [access.project.name, access.env.name, owner.name, host.name, manager, used]
+    digest = hashlib.sha256(json.dumps(key).encode()).hexdigest()
     folder = f"/tmp/opscli-lock-{digest[:24]}"
     return Place(host, host.name, owner.name, folder, LEASE, everyones=True)
+
+
+def signature(access: ReadAccess) -> dict[str, str]:
+    """What the hosts are told about whoever changes them."""
+    return {
+        "by": f"{access.caller.user}@{socket.gethostname()}",
+        "reason": shortened(access.secrets.redact(access.options.reason or ""), 200),
+    }
 
 
 @contextmanager
@@ -112,13 +122,7 @@ class Lock:
         self._tokens = {place: f"{self._id}-{index}" for index, place in enumerate(ordered)}
         self._claimed: set[Place] = set()
         self._closed = threading.Event()
-        self._holder = {
-            "user": access.caller.user,
-            "machine": socket.gethostname(),
-            "purpose": purpose,
-            "id": access.id,
-            "reason": shortened(access.secrets.redact(access.options.reason or ""), 200),
-        }
+        self._holder = signature(access) | {"purpose": purpose, "id": access.id}
         # Hosts that found another of these hosts in their folder: they share a file system.
         self.twins: list[str] = []
 
@@ -129,6 +133,15 @@ class Lock:
         """
         place = place_of(self._access, service, host)
         return lock_scripts.guard(place.folder, self._tokens[place], self._record(place, step=step))
+
+    def await_steps(self, service: Service, host: Host, seconds: float) -> bool:
+        """Waits for steps that a lost connection left running. False if they still are."""
+        place, patience = place_of(self._access, service, host), Deadline(seconds)
+        while any(holder.steps for holder in place.holders(self._access)):
+            if not patience.left:
+                return False
+            pause(0.2)
+        return True
 
     def acquire(self) -> None:
         if not self._tokens:

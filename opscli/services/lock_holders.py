@@ -23,7 +23,7 @@ class Holder:
 
     @property
     def who(self) -> str:
-        return f"{self.record.get('user', 'someone')}@{self.record.get('machine', 'unknown')}"
+        return self.record.get("by", "someone")
 
     def facts(self) -> dict[str, Any]:
         return {

@@ -15,6 +15,7 @@ clock is read.
 import shlex
 
 LOST = 75
+LOST_MESSAGE = "the lock is no longer ours, or its disk is full"
 RETRY = 76
 
 # A process's start time, which tells it from a later one with its id. Empty once it has ended.
@@ -131,6 +132,6 @@ def guard(folder: str, token: str, record: str) -> str:
 set -C
 {{ printf '%s\\n' {shlex.quote(record)} >{place}/"step.{token}.$$.$opscli_born"; }} 2>/dev/null &&
   [ -n "$opscli_born" ] && [ -f {place}/claim.{token} ] ||
-  {{ echo 'opscli: the lock is no longer ours, or its disk is full' >&2; exit {LOST}; }}
+  {{ echo 'opscli: {LOST_MESSAGE}' >&2; exit {LOST}; }}
 set +C
 """

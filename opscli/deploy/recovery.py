@@ -1,0 +1,124 @@
+"""deploy unlock and deploy resolve: what a person settles after an interruption."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+
+from opscli.deploy.deployment import Deployment, deployment_of, owner_named
+from opscli.deploy.fleet import Fleet, survey_fleet
+from opscli.deploy.journal import Migration, MigrationState, Run
+from opscli.deploy.order import stale
+from opscli.deploy.worksite import Worksite
+from opscli.errors import Invalid, Refused
+from opscli.hosts.fanout import fan_out
+from opscli.safety.access import ReadAccess, WriteAccess
+from opscli.safety.plan import Result, Step, WritePlan
+from opscli.services.lock import Place, break_lock, locked, place_of, signature
+from opscli.wording import listed
+
+_VERDICTS: dict[str, MigrationState] = {"applied": "applied", "not-applied": "failed"}
+
+
+def plan_unlock(access: ReadAccess, name: str) -> WritePlan:
+    owner = owner_named(access, name)
+    if owner.deploy:
+        deployment = deployment_of(access, name)
+        hosts, targets = [site.host for site in deployment.sites], deployment.service_names
+    else:
+        hosts, targets = access.env.hosts_in(owner.role), [name]
+    places = [place_of(access, owner, host) for host in hosts]
+    why = "its holder, if still alive, stops at its next step"
+    plan = WritePlan(
+        steps=[
+            Step(
+                f"Remove {owner.name}'s lock on {host.name}, unless a step runs",
+                host.name,
+                "write",
+                why,
+            )
+            for host in hosts
+        ],
+        targets=targets,
+        run=partial(_unlock, places),
+        because=f"Unlocking {owner.name} stops whoever holds its lock",
+    )
+
+    def preview() -> WritePlan:
+        seen = fan_out(places, lambda place: place.holders(access))
+        locks = [holder.facts() for each in seen for holder in each.value or ()]
+        unchecked = [each.error.message for each in seen if each.error]
+        return replace(plan, details={"locks": locks, "unchecked": unchecked})
+
+    return replace(plan, preview=preview)
+
+
+def _unlock(places: Sequence[Place], access: WriteAccess) -> Result:
+    removed, name = break_lock(access, places), places[0].service
+    headline = f"Unlocked {name}." if removed else f"{name} was not locked."
+    data = {"service": name, "unlocked": [holder.facts() for holder in removed]}
+    holders = sorted({holder.who for holder in removed})
+    return Result(data, "unlocked", headline, audit={"holders": holders})
+
+
+def plan_resolve(
+    access: ReadAccess, name: str, verdict: str | None, run_id: str | None, skip: Sequence[str]
+) -> WritePlan:
+    deployment = deployment_of(access, name, skip)
+    if verdict not in _VERDICTS:
+        command = deployment.command("resolve", "--migration")
+        raise Invalid(
+            "verdict_required",
+            "Say what became of the migration, after looking at the database.",
+            f"`{command} applied` goes on without it; `{command} not-applied` runs it again.",
+        )
+    consequence = "goes on without it" if verdict == "applied" else "runs it again"
+    summary = f"Record on {listed(deployment.host_names)} that the migration was {verdict}"
+    plan = WritePlan(
+        steps=[Step(summary, deployment.name, "write", f"the next deploy {consequence}")],
+        targets=deployment.service_names,
+        run=partial(_resolve, deployment, verdict, run_id),
+        because="Resolving a migration decides whether it runs again",
+    )
+
+    def preview() -> WritePlan:
+        begin = _in_doubt(deployment, survey_fleet(access, deployment).whole(), run_id).begin
+        return replace(
+            plan,
+            run=partial(_resolve, deployment, verdict, begin.run),
+            pins={"run": begin.run},
+            details={"release": begin.release, "host": begin.migrates_on, "at": begin.at},
+        )
+
+    return replace(plan, preview=preview)
+
+
+def _resolve(
+    deployment: Deployment, verdict: str, run_id: str | None, access: WriteAccess
+) -> Result:
+    places = [(deployment.service, site.host) for site in deployment.sites]
+    with locked(access, places, "resolve") as lock:
+        run = _in_doubt(deployment, survey_fleet(access, deployment).whole(), run_id)
+        by = signature(access)["by"]
+        record = Migration(run=run.begin.run, state=_VERDICTS[verdict], resolved_by=by)
+        works = [Worksite(access, lock, deployment, site, None) for site in deployment.sites]
+        outcomes = fan_out(works, lambda work: work.note(record))
+    if all(outcome.error for outcome in outcomes):
+        outcomes[0].unwrap()
+    for outcome in outcomes:
+        if outcome.error:
+            access.warn(outcome.error.message)
+    data = {"service": deployment.name, "release": run.release, "migration": verdict}
+    return Result(data, headline="Recorded. Run the deploy again to finish it.", audit=data)
+
+
+def _in_doubt(deployment: Deployment, fleet: Fleet, run_id: str | None) -> Run:
+    run = fleet.history.unknown_migration()
+    if run is None:
+        raise Refused(
+            "nothing_to_resolve",
+            f"No migration of {deployment.name} has an unknown outcome.",
+            f"Run the deploy again, or see: {deployment.command('status')}",
+        )
+    if run_id not in (None, run.begin.run):
+        raise stale(f"The migration in doubt is that of the run {run.begin.run}, not {run_id}")
+    return run

@@ -1,0 +1,318 @@
+"""Runs a deploy or a rollback under the lock, and turns the hosts back if it fails."""
+
+import time
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
+from typing import Any
+
+from msgspec.structs import replace
+
+from opscli.config.secrets import references_in
+from opscli.deploy.archive import Archive
+from opscli.deploy.deployment import Site
+from opscli.deploy.fleet import Fleet, survey_fleet
+from opscli.deploy.journal import Begin, End, Ending, Migration, Record
+from opscli.deploy.migration import migrate, outcome_unknown
+from opscli.deploy.narration import NOT_REVERSED
+from opscli.deploy.order import Assessment, Order, assess
+from opscli.deploy.schedule import prunable, waves_of
+from opscli.deploy.worksite import StepFailed, Worksite
+from opscli.errors import Failed, Interrupted, Invalid, OpsError, OutcomeUnknown, Unreachable
+from opscli.hosts.fanout import fan_out
+from opscli.safety.access import WriteAccess
+from opscli.safety.plan import Result
+from opscli.services.lock import Lock, locked, signature
+from opscli.services.logs import tail
+from opscli.wording import listed, shortened, timestamp
+
+# How long a step that lost its connection may run on before its host is given up.
+_STRAGGLER_SECONDS = 60
+
+
+def carry_out(order: Order, access: WriteAccess) -> Result:
+    deployment = order.deployment
+    places = [(deployment.service, site.host) for site in deployment.sites]
+    rollout = None
+    try:
+        archive = order.archive(access)
+        with locked(access, places, order.action) as lock:
+            if lock.twins:
+                raise Invalid(
+                    "shared_deploy_path",
+                    f"{lock.twins[0]} has the same deploy folder as another of these hosts.",
+                    'Give each its own, such as path = "/srv/{{host}}/app".',
+                )
+            fleet = survey_fleet(access, deployment).whole()
+            found = assess(access, order, archive, fleet)
+            for obstacle in found.obstacles:
+                raise obstacle
+            rollout = Rollout(access, order, lock, archive, fleet, found)
+            return rollout.run()
+    except KeyboardInterrupt:
+        if rollout is None:
+            raise Interrupted(
+                "interrupted", "Interrupted. Nothing changed.", "Run it again."
+            ) from None
+        raise rollout.interruption() from None
+
+
+class Rollout:
+    def __init__(
+        self,
+        access: WriteAccess,
+        order: Order,
+        lock: Lock,
+        archive: Archive | None,
+        fleet: Fleet,
+        found: Assessment,
+    ) -> None:
+        self._access, self._order, self._lock = access, order, lock
+        self._archive, self._fleet, self._found = archive, fleet, found
+        self._deployment, self._schedule = order.deployment, found.schedule
+        self._release = found.schedule.release
+        self._works = {
+            site: Worksite(access, lock, order.deployment, site, fleet.last_good(site.name))
+            for site in order.deployment.sites
+        }
+        self._migration: Migration | None = None
+        self._rolling = False
+
+    def run(self) -> Result:
+        if self._found.unchanged:
+            return self._success("unchanged", "is already live and healthy")
+        try:
+            self._stage()
+            if self._schedule.migrates:
+                self._migrate()
+            self._rolling = True
+            for wave in self._schedule.waves:
+                self._on(wave.sites, self._move)
+        except StepFailed as failure:
+            return self._halt(failure)
+        self._finish()
+        done = "deployed" if self._order.action == "deploy" else "rolled_back"
+        return self._success(done, "is live")
+
+    def interruption(self) -> OpsError:
+        deployment = self._deployment
+        if self._migration and self._migration.state == "unknown":
+            return outcome_unknown(deployment, self._release, deployment.migrator.name)
+        switched = [work.site.name for work in self._works.values() if work.out_of_service]
+        doubt = f" {listed(switched)} may be out of service." if switched else ""
+        return (OutcomeUnknown if self._rolling else Interrupted)(
+            "interrupted",
+            f"The {self._order.action} of {self._release} was interrupted.{doubt}",
+            f"Run the same command to finish it, or `{deployment.command('rollback')}` to undo "
+            f"it. What each host runs: {deployment.command('status')}",
+        )
+
+    def _stage(self) -> None:
+        order, archive, latest = self._order, self._archive, self._fleet.history.latest
+        signed = signature(self._access)
+        begin = Begin(
+            run=self._access.id,
+            number=latest.begin.number + 1 if latest else 1,
+            action=order.action,
+            release=self._release,
+            replaces=self._found.replaces,
+            at=timestamp(time.time()),
+            by=signed["by"],
+            reason=signed["reason"],
+            digest=archive.digest if archive else None,
+            commit=archive.commit if archive else None,
+            skipped=tuple(self._deployment.skipped),
+            ignored=tuple(order.ignored),
+            migrates_on=self._deployment.migrator.name if self._schedule.migrates else None,
+        )
+
+        def stage(work: Worksite) -> None:
+            record = replace(begin, fallback=work.previous)
+            if archive and work.site in self._schedule.uploads:
+                work.upload(archive, first=[record])
+            else:
+                work.note(record)
+
+        self._on(self._works, stage)
+
+    def _migrate(self) -> None:
+        migrator = self._works[self._deployment.migrator]
+        self._migration = Migration(run=self._access.id, state="unknown")
+        self._migration, failure = migrate(migrator, self._release)
+        if failure:
+            raise failure
+        # The others learn of it too, in case that host is skipped next time.
+        record = self._migration
+        self._on(
+            [site for site in self._works if site is not migrator.site],
+            lambda work: work.note(record),
+        )
+
+    def _move(self, work: Worksite) -> None:
+        work.drain(self._release)
+        work.switch(self._release)
+        work.restart(self._found.waived[work.site.name])
+        work.undrain(self._release)
+
+    def _finish(self) -> None:
+        end, keep = self._end("done"), self._deployment.settings.keep
+
+        def finish(work: Worksite) -> None:
+            if old := prunable(self._fleet, work.site.name, self._schedule, keep):
+                work.prune(old, first=end)
+            else:
+                work.note(end)
+
+        for outcome in fan_out(self._works.values(), finish):
+            if outcome.error:
+                self._access.warn(f"Every host serves the release, but {outcome.error.message}")
+
+    def _halt(self, failure: StepFailed) -> Result:
+        deployment, migration = self._deployment, self._migration
+        facts = self._facts_of(failure)
+        if migration and migration.state == "unknown":
+            # No end is recorded: the run is not over until the migration's outcome is known.
+            error = outcome_unknown(deployment, self._release, deployment.migrator.name)
+            return self._report("unknown", facts, error, survey_fleet(self._access, deployment))
+        stuck = self._turn_back() if self._rolling and failure.code != "lock_lost" else {}
+        returned = self._rolling and failure.code != "lock_lost" and not stuck
+        ending: Ending = "rolled_back" if returned else "failed"
+        records: list[Record] = [self._end(ending, failure.step)]
+        if self._schedule.migrates:
+            records.insert(0, migration or Migration(run=self._access.id, state="not_started"))
+        fan_out(self._works.values(), lambda work: work.note(*records))
+
+        now = survey_fleet(self._access, deployment)
+        sentences = [failure.message, self._aftermath(returned, stuck)]
+        if migration and migration.state != "not_started":
+            sentences.append(f"{NOT_REVERSED}.")
+        lost = [site.name for site in stuck if site.name in now.errors]
+        hint = "Mend the cause and run it again."
+        if stuck:
+            hint = f"See {deployment.command('status')}, then run it again or roll back."
+        kind: type[OpsError] = OutcomeUnknown if lost else Failed
+        if failure.cut_off and not (self._rolling or migration):
+            kind = Unreachable
+        code = "rolled_back" if returned else failure.code
+        facts["not_returned"] = {site.name: why for site, why in list(stuck.items())[:10]}
+        return self._report(ending, facts, kind(code, " ".join(sentences), hint), now)
+
+    def _aftermath(self, returned: bool, stuck: dict[Site, str]) -> str:
+        first = not any(work.previous for work in self._works.values())
+        nothing = " This is a first deploy, so there is nothing to return to." * first
+        if not self._rolling:
+            return f"No host was switched.{nothing}"
+        if first and stuck:
+            return f"{listed(site.name for site in stuck)} stays as the rollout left it.{nothing}"
+        if returned:
+            return "Every switched host is back on its last good release, and healthy."
+        if not stuck:
+            return "Whoever has the lock now decides what the hosts run."
+        site, why = next(iter(stuck.items()))
+        others = [each.name for each in stuck if each is not site]
+        also = f" So may {listed(others, 5)}." if others else ""
+        return f"{site.name} may be out of service: {why.rstrip('.')}.{also}"
+
+    def _turn_back(self) -> dict[Site, str]:
+        """Goes on past failures. Gives the hosts that are not back in service, and why."""
+        surveys = self._fleet.surveys
+        stranded = [
+            site.name
+            for site, work in self._works.items()
+            if work.out_of_service or (surveys[site.name].mid_move and not work.switched)
+        ]
+        away = [
+            site
+            for site, work in self._works.items()
+            if work.switched
+            or site.name in stranded
+            or surveys[site.name].whole_release != work.previous
+        ]
+        # First restore what is out of service, so that capacity never falls further.
+        first = [site for site in away if site.name in stranded]
+        rest = waves_of(self._deployment, [site for site in away if site not in first])
+        stuck = {}
+        for sites in (first, *(wave.sites for wave in rest)):
+            for outcome in fan_out(sites, lambda site: self._return(site, site in first)):
+                if why := outcome.error.message if outcome.error else outcome.value:
+                    stuck[outcome.item] = shortened(why, 300)
+        return stuck
+
+    def _return(self, site: Site, drained: bool) -> str | None:
+        work, before = self._works[site], self._fleet.surveys[site.name]
+        good = work.previous
+        if not self._lock.await_steps(self._deployment.service, site.host, _STRAGGLER_SECONDS):
+            return "a step that lost its connection is still running there"
+        if good is None:
+            return "this was its first deploy, so there is nothing to return to"
+        if work.switched or not before.serves(good):
+            if not drained:
+                with suppress(StepFailed):  # a broken drain must not keep a bad release live
+                    work.drain(good)
+            work.switch(good)
+            work.restart(self._found.waived[site.name])
+        work.undrain(good)
+        return None
+
+    def _facts_of(self, failure: StepFailed) -> dict[str, Any]:
+        """Taken before turning back, while the end of the log is still the failed release's."""
+        access, site = self._access, failure.site
+        for references in references_in(access.env):
+            access.secrets.learn(references)
+        output = access.secrets.redact(failure.output).splitlines()
+        failed = {"host": site.name, "step": failure.step, "output": _last_lines(output)}
+        if failure.service:
+            service = access.env.services[failure.service]
+            failed["log"] = _last_lines(tail(access, service, site.host))
+        return {"failed": failed}
+
+    def _end(self, result: Ending, step: str | None = None) -> End:
+        waived = any(any(each.values()) for each in self._found.waived.values())
+        at = timestamp(time.time())
+        return End(run=self._access.id, result=result, at=at, step=step, verified=not waived)
+
+    def _on(self, sites: Iterable[Site], do: Callable[[Worksite], None]) -> None:
+        for outcome in fan_out([self._works[site] for site in sites], do):
+            outcome.unwrap()
+
+    def _success(self, result: str, state: str) -> Result:
+        deployment, release = self._deployment, self._release
+        hosts = [
+            {"host": site.name, "release": release, "state": "serving"} for site in self._works
+        ]
+        data = self._summary(result) | {"changed": result != "unchanged"}
+        if self._order.action == "rollback" and deployment.settings.migrate:
+            data["note"] = f"{NOT_REVERSED}."
+        if deployment.skipped:
+            self._access.warn(
+                f"{listed(deployment.skipped)} was skipped, and may run another release."
+            )
+        headline = f"{deployment.name} {release} {state} on {listed(deployment.host_names, 6)}."
+        return Result(data | {"hosts": hosts}, "hosts", headline, audit=data)
+
+    def _report(self, result: str, facts: dict[str, Any], error: OpsError, now: Fleet) -> Result:
+        rows = [now.row(name) for name in self._deployment.host_names]
+        rows.sort(key=lambda row: row["state"] == "serving")
+        summary = self._summary(result)
+        data = summary | {key: value for key, value in facts.items() if value} | {"hosts": rows}
+        return Result(data, "hosts", failure=error, audit=summary)
+
+    def _summary(self, result: str) -> dict[str, Any]:
+        summary = {
+            "service": self._deployment.name,
+            "result": result,
+            "release": self._release,
+            "replaces": self._found.replaces,
+        }
+        if self._archive:
+            summary["digest"] = self._archive.digest
+            if self._deployment.settings.migrate:
+                earlier = "not_started" if self._schedule.migrates else "applied_earlier"
+                summary["migration"] = self._migration.state if self._migration else earlier
+        return summary
+
+
+def _last_lines(lines: Sequence[str]) -> list[str]:
+    kept = [shortened(line, 300) for line in lines[-15:]]
+    while sum(map(len, kept)) > 1400:
+        del kept[0]
+    return kept

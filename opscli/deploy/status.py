@@ -1,0 +1,162 @@
+"""deploy status and deploy history."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from opscli.deploy.deployment import Deployment, deployable, deployment_of
+from opscli.deploy.fleet import Fleet, lock_holders, survey_fleet
+from opscli.deploy.journal import Run
+from opscli.errors import Invalid, OpsError
+from opscli.hosts.fanout import fan_out
+from opscli.safety.access import ReadAccess
+from opscli.safety.plan import ReadPlan, Result, Step
+from opscli.services.lock_holders import Holder
+from opscli.wording import counted, listed
+
+
+def plan_status(access: ReadAccess, names: Sequence[str]) -> ReadPlan:
+    readable = [
+        name
+        for name in deployable(access)
+        if access.policy.decide_read(access.command.reads_as, [name]).verdict == "allow"
+    ]
+    found = [deployment_of(access, name) for name in names or readable]
+    deployments = list({each.name: each for each in found}.values())
+    if not deployments:
+        access.require_read()
+        raise Invalid(
+            "not_deployable",
+            f"No service in {access.env.name} has a deploy section.",
+            "Add [services.NAME.deploy] to opscli.toml.",
+        )
+    return ReadPlan(
+        steps=[_reading(each) for each in deployments],
+        targets=[each.name for each in deployments],
+        run=lambda access: _status(access, deployments),
+    )
+
+
+def plan_history(access: ReadAccess, name: str) -> ReadPlan:
+    deployment = deployment_of(access, name)
+    return ReadPlan(
+        steps=[_reading(deployment)],
+        targets=[deployment.name],
+        run=lambda access: _history(access, deployment),
+    )
+
+
+def _reading(deployment: Deployment) -> Step:
+    summary = f"Read {deployment.name}'s releases and lock on {listed(deployment.host_names)}"
+    return Step(summary, deployment.name, "read")
+
+
+def _look(access: ReadAccess, deployment: Deployment) -> tuple[Fleet, list[Holder]]:
+    fleet = survey_fleet(access, deployment)
+    return fleet, lock_holders(access, deployment, fleet)
+
+
+def _status(access: ReadAccess, deployments: Sequence[Deployment]) -> Result:
+    services, hosts, sentences = [], [], []
+    errors: list[OpsError] = []
+    for outcome in fan_out(deployments, lambda each: _look(access, each), parallel=4):
+        deployment, (fleet, holders) = outcome.item, outcome.unwrap()
+        errors += fleet.errors.values()
+        latest, mixed = fleet.history.latest, len(fleet.releases) > 1
+        live = {survey.current for survey in fleet.surveys.values()}
+        holder = max(holders, key=lambda each: bool(each.steps), default=None)
+        services.append(
+            {
+                "service": deployment.name,
+                "release": next(iter(live)) if len(live) == 1 else None,
+                "mixed": mixed,
+                "lock": holder.facts() if holder else None,
+                "last": _row(latest, holders) if latest else None,
+            }
+        )
+        locked = {each.host for each in holders}
+        hosts += [
+            {"service": deployment.name, **fleet.row(name), "locked": name in locked}
+            for name in deployment.host_names
+        ]
+        sentences += _sentences(deployment, fleet, holder, holders)
+    data = {"summary": " ".join(sentences), "services": services, "hosts": hosts}
+    return Result(data, "hosts", " ".join(sentences), failure=errors[0] if errors else None)
+
+
+def _sentences(
+    deployment: Deployment, fleet: Fleet, holder: Holder | None, holders: Sequence[Holder]
+) -> list[str]:
+    name, releases, history = deployment.name, fleet.releases, fleet.history
+    sentences = []
+    if len(releases) > 1:
+        sentences.append(f"{name} runs mixed releases: {listed(releases)}.")
+    elif any(survey.current for survey in fleet.surveys.values()):
+        sentences.append(f"{name} runs {releases[0]} on {counted(len(fleet.surveys), 'host')}.")
+    elif fleet.surveys:
+        sentences.append(f"{name} has no live release.")
+    if fleet.errors:
+        sentences.append(f"{listed(fleet.errors, 5)} could not be read.")
+    if holder:
+        sentences.append(f"It is locked by {holder}.")
+    if (run := history.unfinished) and _result(run, holders) == "interrupted":
+        sentences.append(
+            f"The {run.begin.action} of {run.release} was interrupted: run it again, or roll back."
+        )
+    if (run := history.unknown_migration()) and _migration(run, holders) == "unknown":
+        sentences.append(
+            f"The migration of {run.release} has an unknown outcome: deploy resolve settles it."
+        )
+    return sentences
+
+
+def _history(access: ReadAccess, deployment: Deployment) -> Result:
+    fleet, holders = _look(access, deployment)
+    if not fleet.surveys:
+        fleet.whole()
+    for error in fleet.errors.values():
+        access.warn(f"{error.message} Runs that only it recorded are missing.")
+    runs = [_row(run, holders) for run in reversed(fleet.history.runs)]
+    return Result({"service": deployment.name, "history": runs}, "history")
+
+
+def _row(run: Run, holders: Sequence[Holder]) -> dict[str, Any]:
+    begin = run.begin
+    occasional = {
+        "failed_step": run.end.step if run.end else None,
+        "migration": _migration(run, holders),
+        "resolved_by": run.migration.resolved_by if run.migration else None,
+        "commit": begin.commit,
+        "reason": begin.reason,
+        "skipped": begin.skipped,
+        "ignored_checks": begin.ignored,
+    }
+    return {
+        "at": begin.at,
+        "by": begin.by,
+        "action": begin.action,
+        "release": begin.release,
+        "result": _result(run, holders),
+        "replaces": begin.replaces,
+        "id": begin.run,
+        **{key: value for key, value in occasional.items() if value},
+    }
+
+
+def _result(run: Run, holders: Sequence[Holder]) -> str:
+    if run.end:
+        return run.end.result
+    # A holder that was killed looks alive until its lease ends, so this claims no more.
+    held = any(each.state == "held" for each in _of(run, holders))
+    return "unfinished" if held else "interrupted"
+
+
+def _migration(run: Run, holders: Sequence[Holder]) -> str | None:
+    if run.migration is None:
+        return None
+    steps = [step for holder in _of(run, holders) for step in holder.steps]
+    running = run.migration.state == "unknown" and any(each.startswith("migrate") for each in steps)
+    return "running" if running else run.migration.state
+
+
+def _of(run: Run, holders: Sequence[Holder]) -> list[Holder]:
+    return [holder for holder in holders if holder.record.get("id") == run.begin.run]
