@@ -21,7 +21,9 @@ _SCHEMES: dict[str, Engine] = {
 }
 _SOCKET_OPTIONS = ("unix_socket", "socket", "host")
 # Wider than a URL's grammar, because a pasted password often holds an unescaped / # or ?.
-_PASSWORD = re.compile(r"^[^/]*//[^/@]*:.*@|[?&;](password|passwd|pwd|sslpassword)=", re.I | re.S)
+_PASSWORD = re.compile(
+    r"^[^/]*//([^/@]*:.*|[^/]*:[^/]*)@|[?&;](password|passwd|pwd|sslpassword)=", re.I | re.S
+)
 
 
 @dataclass(frozen=True)

@@ -31,7 +31,7 @@ class Tally:
             self._mark = self._changes()
 
     def non_transactional(self, statement: Statement) -> list[str]:
-        if not self._session.dialect.mysql_family:
+        if not self._session.dialect.mysql_family or statement.verb in ("SELECT", "DO"):
             return []
         return self._effects.non_transactional(statement)
 

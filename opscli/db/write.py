@@ -99,6 +99,7 @@ class _Attempt:
     write: Write
     access: WriteAccess
     sent: int = 0
+    committing: bool = False
     affected: int = 0
     # Tables, written by the statements sent so far, that keep a change whatever follows.
     unprotected: list[str] = field(default_factory=list)
@@ -109,10 +110,13 @@ class _Attempt:
     def run(self, session: WriteSession) -> Result:
         try:
             data = self._apply(session)
+            self.committing = True
             session.commit()
         except OutcomeUnknown:
             raise
         except (OpsError, KeyboardInterrupt) as error:
+            if self.committing and isinstance(error, KeyboardInterrupt):
+                raise
             return self._failed(session, error)
         if self.page and self.page.truncated:
             self.access.warn("The write is committed. The rows that it returned were cut.")
@@ -150,6 +154,8 @@ class _Attempt:
                     self._check(self.affected)
         with with_masked_errors(write.masks[-1]):
             touched = tally.total(self.affected) if tally else self.affected
+        if tally and any(map(_hides_its_count, write.statements)):
+            self.affected = max(self.affected, touched)
         self._check(touched)
         data = {"touched": touched} if touched > self.affected else {}
         return data | (self.recorder.save() if self.recorder else {})
@@ -228,12 +234,14 @@ class _Attempt:
             ) from cause
         if self.recorder:
             self.recorder.discard()
-        if not whole:
+        # After a deadlock the server has rolled back already, and warns no more.
+        if not whole or (self.unprotected and self.affected):
             return self._partly_applied(error)
-        if self.sent and self.write.irreversible:
-            error.message += " What it had done by then, if anything, is not rolled back."
-        elif self.sent and error is cause:
-            error.message = f"{error.message.rstrip('.')}. It was rolled back."
+        if self.sent and error is cause:
+            fate = "It was rolled back"
+            if self.write.irreversible:
+                fate = "What it had done by then, if anything, is not rolled back"
+            error.message = f"{error.message.rstrip('.')}. {fate}."
         raise error
 
     def _partly_applied(self, error: OpsError) -> Result:
@@ -246,6 +254,15 @@ class _Attempt:
             "SELECT the rows to see what was applied before you repeat anything.",
         )
         return Result(data, failure=failure, audit=data)
+
+
+def _hides_its_count(statement: Statement) -> bool:
+    """The server reports nothing for rows that a routine changes, or a part of a WITH."""
+    tokens = statement.tokens
+    return statement.verb not in _ROW_VERBS or any(
+        first.key == "(" and verb.key in _ROW_VERBS and after.kind in ("word", "name")
+        for first, verb, after in zip(tokens, tokens[1:], tokens[2:], strict=False)
+    )
 
 
 def _interrupted() -> Interrupted:

@@ -14,13 +14,13 @@ from tests.support.databases import (
     SERVER_ENGINES,
     ScratchDatabase,
     Server,
-    eventually,
     program,
     series,
     server_folder,
     unprivileged,
     unused_port,
 )
+from tests.support.supervisor import eventually
 
 servers = pytest.mark.parametrize("engine", SERVER_ENGINES)
 postgresql = pytest.mark.parametrize("engine", ["postgresql"])

@@ -5,7 +5,8 @@ import sys
 
 import pytest
 
-from tests.support.databases import SERVER_ENGINES, eventually, series
+from tests.support.databases import SERVER_ENGINES, series
+from tests.support.supervisor import eventually
 
 ENDLESS = (
     "SELECT count(*) AS endless FROM nums a, nums b, nums c, nums d WHERE a.n + b.n > c.n - d.n"

@@ -5,7 +5,8 @@ from contextlib import suppress
 
 import pytest
 
-from tests.support.databases import PASSWORD, SERVER_ENGINES, eventually, series
+from tests.support.databases import PASSWORD, SERVER_ENGINES, series
+from tests.support.supervisor import eventually
 
 POLICY = '[ceilings]\nwrite_rows = 50\n[read]\nallow = ["*"]\n[write]\ndefault = "ask"\n'
 servers = pytest.mark.parametrize("engine", SERVER_ENGINES)
@@ -60,6 +61,19 @@ def test_each_row_guard_rolls_back(write, database):
 def test_a_write_that_starts_with_with_is_counted(write):
     sql = "WITH few AS (SELECT 3 AS n) DELETE FROM items WHERE id <= (SELECT n FROM few)"
     assert write(sql).data["affected"] == 3
+
+
+@pytest.mark.parametrize("engine", ["postgresql"])
+def test_rows_that_the_server_leaves_out_of_its_count_are_counted(write, database):
+    inner = "UPDATE items SET qty = 1 WHERE id <= 3"
+    for sql in (
+        f"WITH changed AS ({inner} RETURNING 1) SELECT count(*) FROM changed",
+        f"WITH changed AS ({inner}) DELETE FROM items WHERE id < 0",
+        f"DO $$BEGIN {inner}; END$$",
+    ):
+        assert write("--expect-rows", "0", sql).error["code"] == "unexpected_rows"
+        assert write("--dry-run", sql).data.get("affected") in (None, 3)
+        assert write("--expect-rows", "3", sql).data["affected"] == 3
 
 
 @pytest.mark.parametrize("rule", ["CASCADE", "SET NULL"])

@@ -46,13 +46,6 @@ def unused_port():
         return probe.getsockname()[1]
 
 
-def eventually(condition, seconds=20):
-    deadline = time.monotonic() + seconds
-    while not condition():
-        assert time.monotonic() < deadline, "the condition never held"
-        time.sleep(0.02)
-
-
 def series(engine, count):
     """A SELECT of the numbers from 1 to `count`, which is at most 10,000, as column n."""
     if engine == "postgresql":

@@ -72,9 +72,9 @@ class MysqlLink:
             self._wire.deadline = deadline
             with self._translated(None):
                 self._wire.reply()  # to the reset that ended the last session
-        mariadb = self.dialect.engine == "mariadb"
+        old_name = self.dialect.engine == "mariadb" and self.dialect.version < 110100
         # A read-only transaction alone lets DDL through, since DDL commits it first.
-        read_only = "tx_read_only" if mariadb else "transaction_read_only"
+        read_only = "tx_read_only" if old_name else "transaction_read_only"
         self._settings, self._mode, self._failed = {}, mode, False
         settings = self._limits(seconds, None) | ({read_only: 1} if mode == "read" else {})
         self._set(settings | {"autocommit": int(mode == "autocommit")}, deadline, "NAMES utf8mb4")

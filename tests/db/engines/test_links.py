@@ -15,7 +15,8 @@ from opscli.db.engines.postgresql import PostgresqlLink
 from opscli.db.engines.sqlite import SqliteLink
 from opscli.db.engines.transaction import Transaction
 from opscli.db.session import SqlError
-from tests.support.databases import ADMIN, PASSWORD, SERVER_ENGINES, eventually, series
+from tests.support.databases import ADMIN, PASSWORD, SERVER_ENGINES, series
+from tests.support.supervisor import eventually
 
 
 @pytest.fixture
