@@ -32,10 +32,10 @@ def _through_broker(argv: list[str], broker: str) -> int | None:
         return client.call_helper(argv) if broker == "auto" else client.call_service(broker, argv)
     except (client.Lost, client.NotRun) as failure:
         from opscli.broker.failures import lost, not_run
-        from opscli.cli.program import report
+        from opscli.cli.program import report_error
 
         error = lost(argv) if isinstance(failure, client.Lost) else not_run(broker, *failure.args)
-        return report(error, argv)
+        return report_error(error, argv)
 
 
 def _open_closed_streams() -> None:

@@ -10,7 +10,6 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from opscli.broker import launch, wire
-from opscli.broker.address import PRESENTATION
 from opscli.broker.resident import BACKLOG, LOADED, STOPPED
 from opscli.errors import Failed, Invalid, Refused, unknown_name
 from opscli.safety.access import ReadAccess, WriteAccess
@@ -53,9 +52,7 @@ def _serve(access: WriteAccess, path: Path, gid: int | None, who: str) -> Result
     caller = access.caller
     own = {"OPSCLI_CONFIG": str(access.location.config), "OPSCLI_BROKER": str(path)}
     variables = {
-        os.fsencode(name): os.fsencode(value)
-        for name, value in {**caller.environ, **own}.items()
-        if os.fsencode(name) not in PRESENTATION
+        os.fsencode(name): os.fsencode(value) for name, value in {**caller.environ, **own}.items()
     }
     supervisors: list[int] = []
     failed_starts = 0

@@ -26,7 +26,7 @@ IDLE, SPENT, OUTDATED = b"i", b"s", b"o"
 REQUEST_SECONDS = 10.0
 # Python seldom gives memory back, so a worker that a call has swollen is replaced.
 _MOST_GROWTH = 150_000_000
-_PRESENTATION_BYTES = 16_000
+_VALUE_BYTES = 16_000
 
 
 @dataclass(frozen=True)
@@ -103,11 +103,9 @@ class Worker:
 
     def _become(self, request: _Request, client: socket.socket, streams: list[int]) -> Caller:
         if self._work.separate_account:
-            environ = dict(os.environ) | {
-                name.decode(): os.fsdecode(value[:_PRESENTATION_BYTES])
-                for name, value in request.variables.items()
-                if name in PRESENTATION
-            }
+            own = {name: value for name, value in os.environb.items() if name not in PRESENTATION}
+            theirs = PRESENTATION & request.variables.keys()
+            _set_variables(own | {name: request.variables[name][:_VALUE_BYTES] for name in theirs})
         else:
             os.chdir(request.cwd)
             os.umask(request.umask)
@@ -117,7 +115,7 @@ class Worker:
         stdin, stdout, stderr = streams
         return Caller(
             cwd=Path.cwd(),
-            environ=environ if self._work.separate_account else os.environ,
+            environ=os.environ,
             uid=self._uid,
             stdin=open(stdin, "rb", closefd=False),
             stdout=open(stdout, "wb", closefd=False),

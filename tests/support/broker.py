@@ -5,17 +5,15 @@ import os
 import shutil
 import socket
 import subprocess
-import sys
 import tempfile
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import pytest
 
-from opscli.broker import launch, wire
+from opscli.broker import address, launch, wire
+from tests.support.project import OPSCLI
 from tests.support.supervisor import eventually
-
-OPSCLI = str(Path(sys.executable).with_name("opscli"))
 
 
 def ask(path, question=wire.STATUS):
@@ -29,6 +27,13 @@ def ask(path, question=wire.STATUS):
 def is_alive(pid):
     state = subprocess.run(["ps", "-o", "stat=", "-p", str(pid)], capture_output=True).stdout
     return bool(state.strip()) and b"Z" not in state
+
+
+def copy_package(folder):
+    """A second installation, for PYTHONPATH. Returns the package's folder."""
+    for name in ("opscli", "policies", "skills"):
+        shutil.copytree(Path(address.PACKAGE).with_name(name), folder / name)
+    return folder / "opscli"
 
 
 class Helper:

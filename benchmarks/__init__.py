@@ -1,0 +1,1 @@
+"""Whole-process timings of opscli beside its peers: `python -m benchmarks --help`."""
