@@ -13,10 +13,10 @@ class Graph:
         declared: dict[str, tuple[str, ...]] = dict.fromkeys(env.databases, ())
         declared |= {name: service.needs for name, service in env.services.items()}
         for name, check in env.checks.items():
-            queried = (check.db or next(iter(env.databases)),) if check.sql else ()
-            declared[name] = (*declared.get(name, ()), *check.needs, *queried)
+            queried = [check.db] if check.db else list(env.databases) if check.sql else []
+            declared[name] = (*check.needs, *queried)
         self._needs = {
-            name: [need for need in dict.fromkeys(needs) if need in declared and need != name]
+            name: [need for need in dict.fromkeys(needs) if need in declared]
             for name, needs in declared.items()
         }
         self._dependents: dict[str, list[str]] = {name: [] for name in declared}

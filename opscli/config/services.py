@@ -61,7 +61,7 @@ class Service(NamedTable, frozen=True, kw_only=True):
     deploy: Deploy | None = None
 
     def __post_init__(self) -> None:
-        if not self.start_timeout or self.stop_timeout == 0:
+        if Duration(0) in (self.start_timeout, self.stop_timeout):
             raise ValueError("start_timeout and stop_timeout must be more than zero")
         if any(check.role or check.needs for check in self.checks):
             raise ValueError("a service's checks take the service's own role and needs")

@@ -52,7 +52,8 @@ def run_together(
     most = len(commands) * (_JOB_BYTES + 8 * _JOB_LINES)
     printed: dict[int, list[str]] = {}
     statuses: dict[int, int] = {}
-    for job, status, line in _REPORT.findall(shell.run(batch, seconds, most, partial=True).stdout):
+    whole = shell.run(batch, seconds, most, partial=True)
+    for job, status, line in _REPORT.findall(whole.stdout):
         if status:
             statuses[int(job)] = int(status)
         else:
@@ -62,4 +63,6 @@ def run_together(
         lines = printed.get(number, [])
         return Output(statuses[number], "".join(lines), "", len(lines) >= _JOB_LINES)
 
-    return [output(number) if number in statuses else None for number in range(len(commands))]
+    # A job is also lost if the script dies, as it does on a host that cannot fork.
+    lost = None if whole.truncated else Output(126, f"it could not run: {whole.stderr}", "")
+    return [output(number) if number in statuses else lost for number in range(len(commands))]

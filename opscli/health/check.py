@@ -10,7 +10,7 @@ from opscli.health import formats
 from opscli.health.probe import probes_for
 from opscli.health.report import CONNECT, STATE, Report, trace
 from opscli.health.selection import known_hosts, readable
-from opscli.health.survey import Probe, survey
+from opscli.health.survey import Probe, look_within, survey
 from opscli.hosts.deadline import Deadline, pause
 from opscli.safety.access import ReadAccess
 from opscli.safety.plan import Explanation, ReadPlan, Result, Step
@@ -42,8 +42,8 @@ def plan_check(
         _require_screen(access)
 
     def run(access: ReadAccess) -> Result:
-        def look() -> Report:
-            return trace(survey(access, every_probe), graph, covered if needs else None)
+        def look(seconds: float | None = None) -> Report:
+            return trace(survey(access, every_probe, seconds), graph, covered if needs else None)
 
         if watch:
             return _result(access, _watched(access, look))
@@ -94,7 +94,7 @@ def _require_screen(access: ReadAccess) -> None:
         )
 
 
-def _awaited(access: ReadAccess, look: Callable[[], Report]) -> Report:
+def _awaited(access: ReadAccess, look: Callable[[float], Report]) -> Report:
     from tenacity import Retrying, retry_if_result, wait_fixed
 
     deadline = Deadline(access.options.wait or 0)
@@ -107,7 +107,7 @@ def _awaited(access: ReadAccess, look: Callable[[], Report]) -> Report:
         retry=retry_if_result(unhealthy),
         wait=wait_fixed(_WAIT_PAUSE),
         sleep=lambda seconds: pause(min(seconds, deadline.left)),
-    )(look)
+    )(lambda: look(look_within(access, deadline)))
 
 
 def _watched(access: ReadAccess, look: Callable[[], Report]) -> Report:

@@ -1,4 +1,4 @@
-"""The http, tcp and tls checks. Each goes through a TCP stream from its host, which needs no curl."""
+"""The http, tcp and tls checks. Each uses a TCP stream from its host, which needs no curl."""
 
 import io
 import socket

@@ -3,6 +3,7 @@
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
 from msgspec.structs import asdict
 
@@ -62,9 +63,9 @@ def probes_for(
         if name in env.databases:
             from opscli.health.databases import reachable
 
-            probes.append(
-                Probe(name, CONNECT, call=partial(reachable, access, env.databases[name]))
-            )
+            database = env.databases[name]
+            call = partial(reachable, access, database)
+            probes.append(Probe(name, CONNECT, call=call, via=database.via))
         if service := env.services.get(name):
             for host in playing(service.role):
                 probes += service_probes(access, service, host)
@@ -136,7 +137,7 @@ def _check_probe(
 def _filled(check: Check, name: str, shell: Shell) -> Check:
     """Commands and SQL are left alone: there, a value must not be pasted into the text."""
     where = f"{name} on {shell.host.name}"
-    changes = {
+    changes: dict[str, Any] = {
         key: fill(text, variables_of(shell.host), where)
         for key in ("http", "tcp", "tls", "disk", "contains", "warning", "critical")
         if isinstance(text := getattr(check, key), str) and "{{" in text

@@ -177,9 +177,9 @@ def trace(
             proven = any(each.check != STATE for each in own)
             upstream[name] = [] if proven else list(dict.fromkeys(inherited))
     if asked is not None:
-        blamed = {root for name in asked for root in causes.get(name, ())}
+        relevant = {root for name in asked for root in causes.get(name, ())}
         causes = {
-            name: roots for name, roots in causes.items() if name in asked or set(roots) <= blamed
+            name: roots for name, roots in causes.items() if name in asked or set(roots) <= relevant
         }
         findings = [
             each

@@ -7,7 +7,7 @@ from functools import partial
 from opscli.config.hosts import Host
 from opscli.errors import Failed, Interrupted, Invalid, LimitReached, OpsError, Unreachable
 from opscli.health.batch import run_together
-from opscli.health.report import HOST, STATE, Finding, Reading
+from opscli.health.report import HOST, STATE, Finding, Reading, Status
 from opscli.hosts.command import HostCommand, Output
 from opscli.hosts.deadline import Deadline
 from opscli.hosts.fanout import fan_out
@@ -21,6 +21,7 @@ _HOSTS_AT_ONCE = 256
 _CALLS_AT_ONCE = 128
 # Lets work that reached the deadline say so itself, before it is abandoned.
 _GRACE = 0.15
+_SHORTEST_LOOK = 3.0
 _DETAIL = 200
 
 
@@ -34,6 +35,7 @@ class Probe:
     command: HostCommand | None = None
     read: Callable[[Output], Reading] | None = None
     call: Callable[[Deadline], Reading] | None = None
+    via: str | None = None  # the host that a database is tunnelled through
     broken: OpsError | None = None  # why the inventory's words make no question on this host
 
 
@@ -41,6 +43,7 @@ def survey(
     access: ReadAccess, probes: Sequence[Probe], seconds: float | None = None
 ) -> list[Finding]:
     """The probes' findings in order, then one for each host that could not be used."""
+    access.require_read()
     if len(probes) > MOST_PROBES:
         raise Invalid(
             "too_many_checks",
@@ -48,6 +51,11 @@ def survey(
             "Name fewer services, or add --host.",
         )
     return _Survey(access, Deadline(seconds or access.limits.timeout)).findings(probes)
+
+
+def look_within(access: ReadAccess, wait: Deadline) -> float:
+    """The time for one look during a wait: a check that hangs must not stretch the wait by much."""
+    return min(float(access.limits.timeout), max(wait.left, _SHORTEST_LOOK))
 
 
 class _Survey:
@@ -82,6 +90,8 @@ class _Survey:
         for probe in probes:
             host = probe.host.name if probe.host else None
             answer = probe.broken or answers.get(probe)
+            if probe.via in down and not isinstance(answer, Reading):
+                host, answer = probe.via, None
             if answer is None and host in down:
                 detail = f"not checked: {host} cannot be reached"
                 finding = Finding(probe.name, host, probe.check, "unknown", detail)
@@ -157,5 +167,5 @@ class _Survey:
         # Silence or a failure shows a fault. Missing rights or a slow manager show nothing.
         faulty = isinstance(answer, Unreachable | Failed) or answer.code == "timeout"
         certain = faulty and check != STATE and answer.code != "forwarding_refused"
-        status = "critical" if certain else "unknown"
+        status: Status = "critical" if certain else "unknown"
         return Finding(name, host, check, status, shown(answer.message), error=answer)

@@ -39,13 +39,13 @@ def plan_change(
     order = graph.order(service.name for service, _ in places)
     if verb == "stop":
         order.reverse()
-    steps = []
+    steps, goal = [], "stopped" if verb == "stop" else "healthy"
     for name in order:
         own = [place for place in places if place[0].name == name]
         why = _why(graph, verb, name, order)
         for service, host in own:
             steps.append(_change_step(access, verb, (service, host), why))
-            why = f"It waits until {name} is {'stopped' if verb == 'stop' else 'well'} on {host.name}."
+            why = f"It waits until {name} is {goal} on {host.name}."
     if verb != "stop":
         for name in readable(access, _dependents(env, graph, order)):
             service, why = env.services[name], f"{name} needs what changed, so it is checked last."

@@ -14,6 +14,7 @@ from opscli.hosts.fanout import fan_out
 from opscli.hosts.shell import shell_for
 from opscli.hosts.templates import fill, variables_of
 from opscli.safety.access import ReadAccess
+from opscli.safety.redaction import redact_urls
 from opscli.services.log_times import newer_than
 from opscli.services.managers import manager_for
 from opscli.services.managers.manager import LogSource, sudo_refused
@@ -77,7 +78,7 @@ def fetch(access: ReadAccess, service: Service, host: Host, window: Window) -> F
 
 class _Fetch:
     def __init__(self, access: ReadAccess, service: Service, host: Host, window: Window) -> None:
-        self._redact = access.secrets.redact
+        self._secrets = access.secrets
         self._service = service
         self._host = host
         self._window = window
@@ -155,6 +156,9 @@ class _Fetch:
             )
             return log
         return replace(log, lines=lines, clipped=log.clipped and len(lines) == len(log.lines))
+
+    def _redact(self, text: str) -> str:
+        return redact_urls(self._secrets.redact(text))
 
     def _problem(self, source: str, reason: str) -> None:
         self._fetched.problems.append(f"Cannot read {source} on {self._host.name}: {reason}")

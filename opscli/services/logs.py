@@ -9,7 +9,7 @@ from datetime import UTC, datetime
 import msgspec
 
 from opscli.config.hosts import Host
-from opscli.config.secrets import references_in
+from opscli.config.secrets import listed_references, references_in
 from opscli.config.services import PlainCommands, Service
 from opscli.errors import Failed, Invalid, LimitReached, OpsError, Refused
 from opscli.hosts.fanout import fan_out
@@ -110,6 +110,11 @@ def _learn_secrets(access: ReadAccess) -> None:
     def learn() -> None:
         for references in references_in(access.env):
             access.secrets.learn(references)
+        # A read fetches no write account's password, but one in a variable is here already.
+        for database in access.env.databases.values():
+            for reference in listed_references(database.write.password if database.write else ()):
+                if reference.startswith("env:"):
+                    access.secrets.learn(reference)
 
     access.resources.once("secrets for logs", learn)
 

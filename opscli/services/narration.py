@@ -73,7 +73,7 @@ def _rollout(access: ReadAccess, verb: Verb, service: Service, hosts: Sequence[s
         passing = f" and passes its {listed(checks)} check{'s' * (len(checks) > 1)}" * bool(checks)
         sentences = [
             order,
-            f"Healthy means that {name} runs{passing}; it has {service.start_timeout} to get there.",
+            f"Healthy means that {name} runs{passing}, within {service.start_timeout}.",
         ]
     every = [host.name for host in access.env.hosts_in(service.role)]
     if spared := [host for host in every if host not in hosts]:

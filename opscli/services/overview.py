@@ -1,5 +1,6 @@
 """`services list` and `services graph`. Both come from the inventory alone."""
 
+import re
 from collections.abc import Iterator, Sequence
 
 from opscli.config.dependencies import Graph
@@ -9,6 +10,12 @@ from opscli.safety.plan import Explanation, ReadPlan, Result, Step
 from opscli.services.narration import introduction
 from opscli.services.selection import select
 from opscli.wording import listed
+
+# Any other name could be read as Mermaid's syntax.
+_MERMAID_ID = re.compile(
+    r"(?!(?:end|graph|flowchart|subgraph|style|class|click|call|href|default|direction"
+    r"|interpolate)$)[a-z][a-z0-9]+"
+)
 
 
 def plan_list(access: ReadAccess, hosts: Sequence[str]) -> ReadPlan:
@@ -87,17 +94,14 @@ def _tree(env: Environment, graph: Graph, names: Sequence[str]) -> Iterator[str]
 
 
 def _mermaid(env: Environment, graph: Graph, names: Sequence[str]) -> str:
-    # Lowercase words such as `end` are Mermaid's syntax, so an id is never the bare name.
-    def label(name: str) -> str:
-        return "".join(c if c.isalnum() or c in "-_." else f"#{ord(c)};" for c in name)
-
+    # A name may hold letters, digits and _.- and so needs no escaping inside quotes.
     ids = {
-        name: f"n{number}_{''.join(c if c.isascii() and c.isalnum() else '_' for c in name)}"
+        name: name if _MERMAID_ID.fullmatch(name) else f"node_{number}"
         for number, name in enumerate(names)
     }
     lines = ["flowchart TD"]
     for name in names:
         shape = '["{}"]' if name in env.services else '[("{}")]'
-        lines.append(f"  {ids[name]}{shape.format(label(name))}")
+        lines.append(f"  {ids[name]}{shape.format(name)}")
     lines += [f"  {ids[name]} --> {ids[need]}" for name in names for need in graph.needs(name)]
     return "\n".join(lines) + "\n"

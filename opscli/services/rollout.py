@@ -120,7 +120,8 @@ class _Rollout:
             message = f"{subject} has an unknown outcome: {ending}"
             hint = f"Find out: opscli health check --env {env} {name}"
             return self._result(OutcomeUnknown("outcome_unknown", message, hint))
-        hint, more = self._logs_hint(name) + f" --host {host}", {}
+        hint = f"{self._logs_hint(name)} --host {host}"
+        more: dict[str, Any] = {}
         if outcome.touched:
             more["log"] = tail(self._access, step.service, step.host, 12)
         if self._verb != "stop":

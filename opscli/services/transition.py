@@ -11,7 +11,7 @@ from opscli.config.services import Service
 from opscli.errors import Interrupted, OpsError, OutcomeUnknown
 from opscli.health.probe import service_probes, state_in
 from opscli.health.report import STATE, Finding
-from opscli.health.survey import survey
+from opscli.health.survey import look_within, survey
 from opscli.hosts.command import HostCommand
 from opscli.hosts.deadline import Deadline, pause
 from opscli.hosts.shell import shell_for
@@ -22,7 +22,6 @@ from opscli.units import Duration
 from opscli.wording import shortened
 
 _LOOK_EVERY = 0.4
-_SHORTEST_LOOK = 3.0
 
 Value = TypeVar("Value")
 
@@ -203,7 +202,7 @@ class _Transition:
         if command is None:
             return Outcome("failed", f"it has no {verb} command")
         self._show(f"{verb} {self._service.name}")
-        seconds = self._access.limits.timeout
+        seconds: float = self._access.limits.timeout
         seconds += self._stop_timeout if verb in ("stop", "restart") else 0
         seconds += self._service.start_timeout if verb != "stop" else 0
         output = self._shell.run(self._guarded(command), seconds)
@@ -230,9 +229,7 @@ class _Transition:
         return "" if test is None or (output := self._shell.run(test)).ok else output.tail(1)
 
     def _look(self, *, checks: bool = True, within: Deadline | None = None) -> _Look:
-        seconds: float = self._access.limits.timeout
-        if within:
-            seconds = min(seconds, max(within.left, _SHORTEST_LOOK))
+        seconds = look_within(self._access, within) if within else None
         findings = survey(self._access, self._probes if checks else self._probes[:1], seconds)
         return _Look(state_in(findings[0]), [each for each in findings if not each.passing])
 

@@ -1,5 +1,7 @@
 """Managers build the commands for a service and parse their answers. They run nothing."""
 
+import shlex
+
 from opscli.config.services import Service, Supervisor, Systemd
 from opscli.errors import Invalid
 from opscli.hosts.shell import Shell
@@ -17,6 +19,12 @@ def manager_for(service: Service, shell: Shell) -> Manager:
     def filled(text: str) -> str:
         return fill(text, variables_of(shell.host), where)
 
+    def trusted(config: str) -> str:
+        # supervisorctl runs the plugins that its file names, so an edited file is a program.
+        if not shell.host.local:
+            return config
+        return shlex.split(shell.access.project.trusted_command(shlex.quote(config)))[0]
+
     # Built anew, so that a variable's value passes the same checks as a typed one.
     try:
         if isinstance(declared, Systemd):
@@ -27,7 +35,7 @@ def manager_for(service: Service, shell: Shell) -> Manager:
             return SupervisorManager(
                 Supervisor(
                     program=filled(declared.program),
-                    config=declared.config and filled(declared.config),
+                    config=declared.config and trusted(filled(declared.config)),
                     sudo=declared.sudo,
                     reload_signal=declared.reload_signal,
                 )

@@ -55,10 +55,10 @@ class SystemdManager:
             reasons.append("systemd will retry" if retrying else None)
             return State("failed", ", ".join(filter(None, reasons)), lingers=retrying)
         pid = int(facts.get("MainPID") or 0)
-        since = phase == "running" and facts.get("ActiveEnterTimestamp")
+        since = facts.get("ActiveEnterTimestamp") if phase == "running" else None
         return State(
             phase,
-            ", ".join(filter(None, [pid and f"pid {pid}", since and f"since {since}"])),
+            ", ".join(filter(None, [f"pid {pid}" if pid else None, since and f"since {since}"])),
             pids=(pid,) if pid else (),
             instance=facts.get("InvocationID") or str(pid),
             reloads=facts.get("CanReload") == "yes",
