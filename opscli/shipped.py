@@ -1,8 +1,9 @@
-"""The policies and the skill that come with opscli."""
+"""The policies, the skill and the starters that come with opscli."""
 
 from pathlib import Path
 
 _PACKAGE = Path(__file__).parent
+STARTERS = _PACKAGE / "starters"
 
 
 def shipped(name: str) -> Path:

@@ -1,6 +1,138 @@
-def stale_installations(access, snapshot):  # type: ignore
-    return []
+"""`agent check`: what would let an agent past opscli, or past the person."""
+
+import os
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict, dataclass
+from typing import Literal
+
+from opscli.agents.install import HOSTS, AgentHost, read_host_file, skill_text
+from opscli.agents.rules import HOST_VERDICTS, Rule, derive_rules
+from opscli.config.foreign import mcp_servers, plaintext_keys
+from opscli.errors import Failed, Invalid
+from opscli.safety.access import ReadAccess
+from opscli.safety.plan import Plan, Result, reading
+from opscli.safety.project import Snapshot
+from opscli.wording import counted, listed
+
+MCP_FILES = (
+    *(".mcp.json", ".cursor/mcp.json", ".vscode/mcp.json", ".codex/config.toml"),
+    *("~/.claude.json", "~/.cursor/mcp.json", "~/.codex/config.toml"),
+)
+WAYS_AROUND = (
+    *("mysql", "mariadb", "mysqldump", "mycli", "psql", "pg_dump", "pgcli", "sqlite3"),
+    *("ssh", "scp", "sftp", "keyring", "secret-tool", "security"),
+)
 
 
-def findings(access):  # type: ignore
-    return []
+@dataclass(frozen=True)
+class Finding:
+    severity: Literal["warning", "critical"]
+    subject: str
+    problem: str
+    mend: str
+
+
+def plan_check(access: ReadAccess) -> Plan:
+    def run(access: ReadAccess) -> Result:
+        found = findings(access)
+        data = {"findings": list(map(asdict, found)), "total": len(found)}
+        if not found:
+            return Result(data, listing="findings", headline="Nothing to mend.", text=[])
+        message = f"The agent's set-up has {counted(len(found), 'problem')}."
+        failure = Failed("agent_check_failed", message, found[0].mend)
+        return Result(data, listing="findings", failure=failure)
+
+    return reading("Check the agent hosts' settings", "agent", run)
+
+
+def findings(access: ReadAccess) -> list[Finding]:
+    rules = derive_rules(access.commands, access.project.snapshot)
+    in_use = {
+        name: host
+        for name, host in HOSTS.items()
+        if any(map(lambda file: _has(access, file), (host.RULES_FILE, host.OTHER_RULES_FILES[0])))
+    }
+    found = list(_passwords(access))
+    for name, host in (in_use or {"claude": HOSTS["claude"]}).items():
+        found += _host_findings(access, name, host, rules)
+    return sorted(found, key=lambda finding: finding.severity)
+
+
+def stale_installations(access: ReadAccess, snapshot: Snapshot) -> Iterator[str]:
+    """The hosts whose installed rules are not those that `snapshot` gives."""
+    for name, host in HOSTS.items():
+        try:
+            text = read_host_file(access, host.RULES_FILE)
+            rules = derive_rules(access.commands, snapshot)
+            if host.is_installed(text) and host.merge(text, rules) != text:
+                yield name
+        except Invalid:
+            yield name
+
+
+def _has(access: ReadAccess, file: str) -> bool:
+    try:
+        return bool(read_host_file(access, file))
+    except Invalid:
+        return True
+
+
+def _host_findings(
+    access: ReadAccess, name: str, host: AgentHost, rules: Sequence[Rule]
+) -> Iterator[Finding]:
+    install = f"opscli --write agent install --host {name}"
+    texts = {}
+    for file in (host.RULES_FILE, *host.OTHER_RULES_FILES):
+        try:
+            host.parse(text := read_host_file(access, file), file)
+            texts[file] = text
+        except Invalid as error:
+            yield Finding("critical", file, error.message, error.hint)
+
+    installed = texts.get(host.RULES_FILE, "")
+    if not host.is_installed(installed):
+        yield Finding("warning", host.RULES_FILE, "opscli's rules are missing.", install)
+    elif host.merge(installed, rules) != installed:
+        problem = "The rules are stale: they are not those of the trusted policy."
+        yield Finding("warning", host.RULES_FILE, problem, install)
+    elif read_host_file(access, host.SKILL_FILE).replace("\r\n", "\n") != skill_text():
+        yield Finding("warning", host.SKILL_FILE, "The skill is missing or stale.", install)
+
+    loose: dict[str, list[str]] = {}
+    for rule in rules:
+        line = " ".join(["opscli", *rule.prefix])
+        actual = host.judge(texts, f"{line} x")
+        if rule.prefix[0] == "--write" and rule.verdict != "allow" and actual:
+            if actual[0] == HOST_VERDICTS[0]:
+                loose.setdefault(actual[1], []).append(line)
+    for culprit, lines in loose.items():
+        problem = f"This lets writes through unasked, such as: {max(lines, key=len)}"
+        yield Finding("critical", culprit, problem, f"Remove that rule, then run: {install}")
+
+    around: dict[str, dict[str, None]] = {}
+    own_lines = [line for file, text in texts.items() for line in host.allowed_lines(text, file)]
+    for line in (*(f"{program} x" for program in WAYS_AROUND), *own_lines):
+        programs = [word for word in map(os.path.basename, line.split()) if word in WAYS_AROUND]
+        actual = host.judge(texts, line)
+        if programs and actual and actual[0] == "allow" and not line.startswith("opscli "):
+            around.setdefault(actual[1], {})[programs[0]] = None
+    for culprit, allowed in around.items():
+        problem = f"The agent may run {listed(allowed, 4)} unasked, which goes around opscli."
+        yield Finding("critical", culprit, problem, "Remove that rule.")
+
+
+def _passwords(access: ReadAccess) -> Iterator[Finding]:
+    for file in MCP_FILES:
+        try:
+            servers = mcp_servers(read_host_file(access, file), file)
+        except Invalid as error:
+            yield Finding("warning", file, error.message, error.hint)
+            continue
+        for name, server in servers.items():
+            if keys := plaintext_keys(server):
+                yield Finding(
+                    "critical",
+                    file,
+                    f"The server {name} has a plaintext password in {listed(keys)}.",
+                    f"opscli --write init --from {file}  # then delete the server from that file",
+                )

@@ -93,7 +93,7 @@ def warm_up() -> None:
 
     own = [found.name for found in pkgutil.walk_packages(opscli.__path__, "opscli.")]
     for name in (*_WARM_MODULES, *own):
-        if not name.startswith(("opscli.__main__", "opscli.agents.mcp", "opscli.starter.demo")):
+        if not name.startswith(("opscli.__main__", "opscli.agents.mcp")):
             import_module(name)
     for name in all_commands():
         parser_of(name)

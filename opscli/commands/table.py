@@ -85,8 +85,7 @@ def own_signature(planner: Callable[..., Plan]) -> list[inspect.Parameter]:
 
 @cache
 def commands_of(noun: str) -> Mapping[str, Command]:
-    if __import__("importlib.util").util.find_spec(f"opscli.commands.{noun}"):  # TODO
-        import_module(f"opscli.commands.{noun}")
+    import_module(f"opscli.commands.{noun}")
     return {name: entry for name, entry in _table.items() if entry.words[0] == noun}
 
 

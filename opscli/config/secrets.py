@@ -33,7 +33,7 @@ def is_reference(text: str) -> bool:
 def references_in(env: Environment) -> list[SecretReferences]:
     """The references that reads may use. A write account's password is not among them."""
     found = [database.password for database in env.databases.values()]
-    found += [action.bearer for action in env.actions.values()]
+    found += [each for action in env.actions.values() for each in action.secret_references]
     return [references for references in found if references]
 
 

@@ -53,6 +53,9 @@ def secret_references(inventory: Inventory) -> Iterator[tuple[str, SecretReferen
                 yield f"{key}.write.password", database.write.password, f"{name}-writer"
     for action in inventory.actions.values():
         yield f"actions.{action.name}.bearer", action.bearer, f"{action.name}-token"
+        for header, references in action.secret_headers.items():
+            key = f"actions.{action.name}.secret_headers.{header}"
+            yield key, references, f"{action.name}-{header.lower()}"
 
 
 def _invalid(key: str, problem: str, hint: str, code: str = "invalid_config") -> Invalid:
@@ -89,6 +92,7 @@ def _check_references(inventory: Inventory) -> None:
                 "databases, services and checks share one set of names, and this one is taken",
                 "Rename one of them.",
             )
+    released = {name for name, service in inventory.services.items() if service.deploy}
     for name, service in inventory.services.items():
         key = f"services.{name}"
         require(f"{key}.role", "host with the role", [service.role], roles)
@@ -97,6 +101,10 @@ def _check_references(inventory: Inventory) -> None:
         if service.deploy:
             others = inventory.services.keys() - {name}
             require(f"{key}.deploy.with", "other service", service.deploy.companions, others)
+            for companion in released.intersection(service.deploy.companions):
+                problem = f"{companion} already runs from another release"
+                raise _invalid(f"{key}.deploy.with", problem, "A service has one release.")
+            released.update(service.deploy.companions)
     declared: Iterable[tuple[str, Check | Action]] = chain(
         ((f"checks.{name}", check) for name, check in inventory.checks.items()),
         ((f"actions.{name}", action) for name, action in inventory.actions.items()),

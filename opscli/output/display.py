@@ -5,7 +5,7 @@ import threading
 from contextlib import suppress
 
 from opscli.caller import Caller
-from opscli.output.escaping import visible
+from opscli.escaping import visible
 from opscli.output.formats import write
 from opscli.safety.plan import Result
 from opscli.safety.redaction import redact_urls

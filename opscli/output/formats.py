@@ -10,7 +10,7 @@ import msgspec
 
 from opscli.caller import Caller
 from opscli.errors import Failed
-from opscli.output.escaping import visible, visible_json
+from opscli.escaping import visible, visible_json
 from opscli.safety.gate import Outcome
 from opscli.safety.plan import Result
 from opscli.tabular import csv_lines, distinct_names

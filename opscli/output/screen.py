@@ -12,7 +12,7 @@ from rich.style import Style
 from rich.text import Text
 
 from opscli.caller import Caller
-from opscli.output.escaping import visible
+from opscli.escaping import visible
 from opscli.output.formats import grid_of
 from opscli.safety.plan import Result
 from opscli.tabular import cell_text

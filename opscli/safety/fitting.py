@@ -49,7 +49,8 @@ def fit(result: Result, access: ReadAccess, *, exact: bool) -> Result:
 
 def fit_error(error: OpsError, redact: Callable[[str], str]) -> OpsError:
     message, hint = (redact_urls(redact(text)) for text in (error.message, error.hint))
-    return type(error)(error.code, shortened(message, 1000), shortened(hint, 4000), **error.details)
+    error.message, error.hint = shortened(message, 1000), shortened(hint, 4000)
+    return error
 
 
 def _cut_listing(

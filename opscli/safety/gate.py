@@ -48,6 +48,7 @@ def submit(request: Request, caller: Caller, display: Display, program: Program)
         with access.resources.closing:
             result = _judge_and_run(access, request, recording)
         result = fit(result, access, exact=not recording.intent_recorded)
+        recording.facts["env"] = recording.facts["env"] or result.env
     except (Exception, KeyboardInterrupt) as error:
         result = Result(failure=_as_failure(error, display, recording))
     if "command" not in recording.facts:
@@ -141,6 +142,8 @@ def _decide(
     # Only the agent's host enforces `ask`, and its prompt shows nothing but the command line.
     if decision.verdict == "ask" and statement_hidden and not access.caller.has_terminal:
         return Decision("approve", f"{decision.rule}, raised because the command hides the SQL")
+    if decision.verdict == "ask" and access.options.applies and not access.caller.prompted:
+        return Decision("approve", f"{decision.rule}, raised because this client cannot ask")
     return decision
 
 

@@ -42,6 +42,8 @@ class Result:
     # Another program's format: printed as it is, with no envelope, and with its own exit code.
     verbatim: str | None = None
     exit_code: int | None = None
+    # The environment that it is about, for a command that is not run in one.
+    env: str | None = None
     # Added to the audit record: counts and names, never rows.
     audit: Mapping[str, Any] = field(default_factory=dict)
 

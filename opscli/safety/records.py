@@ -3,7 +3,7 @@
 import os
 from pathlib import Path
 
-from opscli.errors import Invalid
+from opscli.errors import Failed, Invalid
 
 
 def check_version(what: str, found: int, supported: int) -> None:
@@ -27,3 +27,14 @@ def write_whole(path: Path, content: bytes, mode: int = 0o600) -> None:
         temporary.replace(path)
     finally:
         temporary.unlink(missing_ok=True)
+
+
+def replace_file(path: Path, content: bytes) -> None:
+    """`write_whole` for one of the project's files, which keeps its rights and its links."""
+    path = path.resolve()
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        write_whole(path, content, path.stat().st_mode & 0o777 if path.exists() else 0o666)
+    except OSError as error:
+        message = f"Cannot write {path}: {error.strerror}."
+        raise Failed("system_error", message, "Mend that, and run it again.") from error

@@ -1,0 +1,126 @@
+"""`audit list|show|verify`."""
+
+import time
+from collections.abc import Iterator
+from itertools import islice
+from typing import Any
+
+import msgspec
+
+from opscli.admin.records import visible_in
+from opscli.errors import Failed, Invalid
+from opscli.safety.access import ReadAccess
+from opscli.safety.audit import AuditLog, Record
+from opscli.safety.plan import Plan, Result, reading
+from opscli.wording import counted, shortened, timestamp
+
+DEFAULT_CALLS = 30
+_CHAIN_KEYS = ("v", "event", "prev", "hash", "torn")
+
+
+def _log(access: ReadAccess) -> AuditLog:
+    return AuditLog(access.state_folder("audit"))
+
+
+def plan_list(
+    access: ReadAccess, writes: bool, since: float | None, user: str | None, before: str | None
+) -> Plan:
+    def calls() -> Iterator[Record]:
+        """Each call's last record: its outcome or, for a write that has none, its intent."""
+        oldest = timestamp(max(time.time() - since, 0))[:-1] if since else ""
+        seen, reached = set[str](), before is None
+        # The cheapest filter is a search of the bytes, which skips the rest unparsed.
+        facts = {"write": True} if writes else {"user": user} if user else {}
+        containing = msgspec.json.encode(facts)[1:-1] if reached else b""
+        for record in _log(access).newest_first(containing):
+            if record.get("at", "") < oldest:
+                return
+            call = record.get("id", "")
+            if call in seen:
+                seen.remove(call)
+                continue
+            if record.get("write") and record.get("event") == "outcome":
+                seen.add(call)
+            wanted = (record.get("write") or not writes) and user in (None, record.get("user"))
+            if reached and wanted and visible_in(access, record.get("env")):
+                yield record
+            reached = reached or call == before
+
+    def run(access: ReadAccess) -> Result:
+        limits = access.limits
+        most = limits.rows if limits.rows_requested else min(limits.rows, DEFAULT_CALLS)
+        rows: list[dict[str, Any]] = []
+        room, more = limits.bytes - 200, False
+        for record in islice(calls(), most + 1):
+            room -= len(msgspec.json.encode(row := _row(record))) + 1
+            if more := len(rows) == most or room < 0:
+                break
+            rows.append(row)
+        # Counting calls would take reading the whole log. The last record knows its own number.
+        records = next((record.get("seq") for record in _log(access).newest_first()), 0)
+        data = {"calls": rows, "total": records, "truncated": more}
+        if more and rows:
+            data["more"] = f"For older calls, add --before {rows[-1]['id']}"
+        return Result(data, listing="calls")
+
+    return reading("List the audit log", "audit", run)
+
+
+def _row(record: Record) -> dict[str, Any]:
+    arguments = record.get("arguments", {})
+    words = [
+        *["--write"] * bool(record.get("write")),
+        (record.get("command") or record.get("attempted") or "?").replace(".", " "),
+        *([f"--{record['mode']}"] if "mode" in record else []),
+        *(_words(name, value) for name, value in arguments.items()),
+    ]
+    return {
+        "id": record.get("id"),
+        "at": f"{record.get('at', '')[:19]}Z",
+        "user": record.get("user"),
+        "env": record.get("env"),
+        "outcome": record.get("outcome", "unknown"),
+        "command": shortened(" ".join(" ".join(words)[:1000].split()), 160),
+    }
+
+
+def _words(name: str, value: Any) -> str:
+    if isinstance(value, list):
+        return " ".join(map(str, value))
+    return value if name in ("sql", "service", "name", "id") else f"{name}={value}"
+
+
+def plan_show(access: ReadAccess, call_id: str) -> Plan:
+    def run(access: ReadAccess) -> Result:
+        found = _log(access).newest_first(b'"id":' + msgspec.json.encode(call_id))
+        record = next((each for each in found if each.get("id") == call_id), None)
+        if record is None or not visible_in(access, record.get("env")):
+            message = f"There is no call {call_id!r} that you may read."
+            raise Invalid("unknown_name", message, "opscli audit list")
+        data = {key: value for key, value in record.items() if key not in _CHAIN_KEYS}
+        headline = None
+        if record.get("event") == "intent":
+            data["outcome"] = "unknown"
+            headline = "This write started, and is still running or was killed."
+        return Result(data, headline=headline, env=record.get("env"))
+
+    return reading(f"Show the call {call_id}", "audit", run)
+
+
+def plan_verify(access: ReadAccess) -> Plan:
+    def run(access: ReadAccess) -> Result:
+        log = _log(access)
+        found = log.verify()
+        if found.torn_lines:
+            access.warn(f"A crash left {counted(found.torn_lines, 'line')} unfinished.")
+        data = {"intact": not found.fault, "records": found.records, "head": found.head}
+        if not found.fault:
+            return Result(data, headline="The chain is whole.")
+        failure = Failed(
+            "audit_broken",
+            f"The audit chain is broken: {found.fault}.",
+            f"Keep a copy of {log.folder}, and find out who changed it.",
+        )
+        return Result(data, failure=failure)
+
+    return reading("Check the audit log's chain", "audit", run)

@@ -1,0 +1,100 @@
+"""Adds databases to an inventory's text, keeping its comments and layout."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import tomlkit
+
+from opscli.caller import Caller, as_text
+from opscli.config.foreign import Found, databases_in
+from opscli.config.location import Location
+from opscli.config.parsing import FILE_BYTES, parse_inventory, parse_toml
+from opscli.errors import Invalid, Refused, unknown_name
+from opscli.safety.project import read_settings
+
+
+@dataclass(frozen=True)
+class Import:
+    text: str
+    project: str
+    secrets: dict[str, str] = field(repr=False)
+    databases: list[dict[str, Any]]
+
+
+def existing_text(location: Location) -> str:
+    name = location.config.name
+    return as_text(read_settings(location).files[name], name, FILE_BYTES)
+
+
+def read_databases(caller: Caller, source: str, server: str | None) -> list[Found]:
+    with caller.open(source) as file:
+        text = as_text(file.read(10 * FILE_BYTES + 1), source, 10 * FILE_BYTES)
+    found = databases_in(text, source, caller.environ)
+    if not found:
+        raise Invalid(
+            "import_failed",
+            f"{source} describes no MySQL, MariaDB, PostgreSQL or SQLite database with a user.",
+            "Give its URL instead: opscli --write init --url ENGINE://USER@HOST/DATABASE",
+        )
+    if server is not None:
+        chosen = [each for each in found if server in (each.name, each.origin.split()[-1])]
+        if not chosen:
+            raise unknown_name("database server", server, [each.name for each in found], source)
+        found = chosen
+    for each in found:
+        if not each.engine:
+            raise Invalid(
+                "import_failed",
+                f"In {source}, {each.origin} does not say which engine it is for.",
+                "Add DB_CONNECTION=mysql or DB_CONNECTION=postgresql beside it.",
+            )
+    distinct = {(each.url, each.password): each for each in reversed(found)}
+    return [each.expanded(caller.environ) for each in reversed(distinct.values())]
+
+
+def add_databases(
+    text: str,
+    location: Location,
+    found: Sequence[Found],
+    env: str,
+    policy: str,
+    db: str | None,
+    via: str | None,
+) -> Import:
+    """A new environment gets `policy`. The result is checked like any inventory."""
+    if db and len(found) > 1:
+        names = ", ".join(each.name for each in found)
+        raise Invalid("usage", "--db names one database.", f"Add --server with one of: {names}.")
+    file = location.config.name
+    before = parse_toml(text.encode(), file).get("env", {})
+    present = before.get(env, {}).get("databases", {})
+    entries, secrets, report = {}, {}, []
+    for each in found:
+        alone = len(found) == 1 and present.get("main", {}).get("url") in (None, each.url)
+        name = db or ("main" if alone else re.sub(r"[^\w.-]+", "-", each.name).strip(".-"))
+        entry: dict[str, Any] = {"url": each.url}
+        if each.password_variable:
+            entry["password"] = f"env:{each.password_variable}"
+        elif each.password:
+            entry["password"] = f"keyring:{env}-{name}"
+            secrets[f"{env}-{name}"] = each.password
+        entry |= {"via": via} if via else {}
+        if each.tls_mode and not each.socket:
+            entry["tls"] = tomlkit.inline_table().add("mode", each.tls_mode)
+        if name in entries or (name in present and present[name].get("url") != each.url):
+            raise Refused(
+                "already_exists",
+                f"{env} already has another database called {name}, and init never overwrites.",
+                "Choose other names with --env or --db.",
+            )
+        if name not in present:
+            entries[name] = entry
+        report.append({"env": env, "name": name, "url": each.url, "password": entry.get("password")})
+
+    ending = "\r\n" if "\r\n" in text else "\n"
+    added = tomlkit.dumps({"env": {env: ({} if env in before else {"policy": policy})
+                                   | {"databases": entries}}}) if entries else ""  # fmt: skip
+    text += ending * (not text.endswith("\n")) + f"\n{added}".replace("\n", ending) * bool(added)
+    return Import(text, parse_inventory({file: text.encode()}).project, secrets, report)
