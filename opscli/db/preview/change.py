@@ -1,10 +1,12 @@
 """What one statement does to one table, and the SELECTs that find the same rows."""
 
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
 from opscli.db.guard import Statement
+from opscli.db.guard.verdict import Source
 from opscli.db.lexer import Dialect
 from opscli.db.preview.catalog import Column, Table, Tables
 from opscli.db.preview.clauses import Assignment, Clauses, Unavailable, clauses_of
@@ -32,6 +34,8 @@ class Change:
     table: Table
     alias: str
     assignments: Sequence[Assignment]
+    # The views and functions that the statement reaches.
+    stored: Sequence[Source]
 
     @property
     def verb(self) -> str:
@@ -60,7 +64,7 @@ class Change:
         for each in self.assignments:
             if not (column := self.table.column(each.name[-1])):
                 raise Unavailable(f"{self.table.label} has no column {each.name[-1]}")
-            value = each.value if each.value and is_repeatable(each.value) else None
+            value = each.value if each.value and self.repeats(each.value) else None
             # MySQL assigns from left to right, so an expression sees the new values before it.
             if value and found and self.dialect.mysql_family:
                 moved = [other for other in self.table.columns if other in found or other.generated]
@@ -106,13 +110,28 @@ class Change:
                 named.add(parts[-1].lower())
         return any(named.issuperset(map(str.lower, key)) for key in self.table.keys)
 
+    def reached_by(self, phrase: Phrase) -> Phrase:
+        """The text of the stored code, if the phrase uses any."""
+        names = names_in(phrase, self.dialect)
+        if not any(names & set(re.split(r"[ .(]", each.name.lower())) for each in self.stored):
+            return ()
+        tokens = (token for source in self.stored for token in source.code.tokens)
+        return [token for token in tokens if token.kind != "variable"]
+
+    def repeats(self, phrase: Phrase) -> bool:
+        return is_repeatable([*phrase, *self.reached_by(phrase)])
+
+    @property
+    def chance(self) -> str:
+        return chance_in([*self.choosing, *self.reached_by(self.choosing)])
+
     def require_predictable(self) -> None:
         """Raises unless a SELECT finds the rows that the statement is given to change."""
         if self.table.is_view:
             raise Unavailable(f"{self.table.label} is a view")
         if self.table.unpredictable:
             raise Unavailable(self.table.unpredictable)
-        if chance := chance_in(self.choosing):
+        if chance := self.chance:
             raise Unavailable(f"{chance} may choose other rows each time")
 
     def ref(self, column: Column) -> str:
@@ -189,7 +208,7 @@ def changes_in(statement: Statement, tables: Tables) -> list[Change]:
             raise Unavailable("the table that it changes is not understood")
         if not (table := tables.find(relation.parts)):
             raise Unavailable(f"there is no table {'.'.join(relation.parts)}")
-        return Change(session, clauses, table, relation.alias, assignments)
+        return Change(session, clauses, table, relation.alias, assignments, statement.sources[1:])
 
     if not dialect.mysql_family or clauses.verb == "INSERT" or not _is_join(clauses):
         return [change(relation_at(clauses.tables, 0, dialect), clauses.assignments)]

@@ -1,6 +1,7 @@
 """The dry run of DDL: how large its tables are, and what is lost."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 from opscli.db.guard import Statement
@@ -10,6 +11,9 @@ from opscli.db.preview.clauses import Unavailable
 from opscli.db.preview.effects import named
 from opscli.db.preview.phrases import Phrase, dotted, is_name, items_of, key_at, position
 from opscli.db.preview.probe import Probe
+from opscli.db.schema.catalog import Table as ListedTable
+from opscli.db.schema.catalog import tables_of
+from opscli.db.schema.sizes import estimates
 from opscli.wording import counted, listed
 
 _MOST_TABLES = 20
@@ -68,7 +72,7 @@ def subjects(probe: Probe, statement: Statement) -> list[Table]:
         names = [_name(rest[position(rest, ["ON"]) + 1 :], dialect)[0]]
     elif statement.verb == "DROP" and (kind == "SCHEMA" or (kind and dialect.mysql_family)):
         schemas = [part for item in items_of(rest) for part in _name(item, dialect)[0]]
-        inside = [(schema, name) for schema in schemas for name in tables.catalog.names_in(schema)]
+        inside = [each[:2] for schema in schemas for each in tables_of(probe.session, schema)]
         names = inside[: 10 * _MOST_TABLES]
     found = list(dict.fromkeys(table for name in names if name and (table := tables.find(name))))
     if statement.verb == "TRUNCATE" and _cascades(statement):
@@ -85,7 +89,8 @@ def _cascades(statement: Statement) -> bool:
 def _size(probe: Probe, table: Table) -> dict[str, int | None]:
     if table.is_view:
         return {}
-    size = probe.catalog(lambda: probe.tables.catalog.size(table))
+    listing = ListedTable(table.schema, table.name, "table", unqualified=False)
+    size = probe.catalog(lambda: estimates(probe.session, [listing]))[listing]
     if (size.rows or 0) <= _MOST_COUNTED and (rows := _count(probe, table, "*")) is not None:
         return {"rows": rows, "bytes": size.bytes}
     return {"rows": None, "estimated_rows": size.rows, "bytes": size.bytes}
@@ -122,7 +127,7 @@ def _lost(
             lost.append(f"{_rows(size)} of {table.label}")
         elif kind not in ("INDEX", "TRIGGER"):
             lost += [] if table.is_view else [f"the table {table.label} with {_rows(size)}"]
-            if views := probe.catalog(lambda: probe.tables.catalog.views_on(table)):  # noqa: B023
+            if views := probe.catalog(partial(probe.tables.catalog.views_on, table)):
                 lost.append(f"the use of views on {table.label}: {listed(views)}")
     return lost + ([f"at least {counted(more, 'more table')}"] if more else [])
 

@@ -3,14 +3,15 @@
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from opscli.db.hidden import MASK, hidden_columns
+from opscli.db.hidden import MASK, hidden_in
 from opscli.db.preview.catalog import Column, Table
 from opscli.db.preview.catalog.table import SAMPLE_CHARACTERS
 from opscli.db.preview.change import Change, as_stored
 from opscli.db.preview.clauses import Unavailable
 from opscli.db.preview.phrases import text_of
 from opscli.db.preview.probe import Probe
-from opscli.db.preview.volatility import has_unordered_limit, is_repeatable
+from opscli.db.preview.volatility import has_unordered_limit
+from opscli.db.session import Session
 from opscli.safety.policy import Policy
 from opscli.wording import shortened
 
@@ -42,7 +43,7 @@ def count(probe: Probe, change: Change) -> int:
 def sample(probe: Probe, change: Change, affected: int) -> dict[str, Any]:
     """`sample`, and under `decided_by_write` the columns that its `after` has to leave out."""
     table, limit = change.table, change.clauses.limit
-    hidden = hidden_in(probe.access.policy, table)
+    hidden = probe.catalog(lambda: hidden_of(probe.session, probe.access.policy, table))
     if change.verb == "INSERT":
         return _inserted(probe, change, hidden)
     if limit == affected and not change.is_ordered:
@@ -100,7 +101,7 @@ def _inserted(probe: Probe, change: Change, hidden: set[Column]) -> dict[str, An
     wanted = [column for column in change.inserted if column not in hidden and not column.generated]
     rows: list[Values] = []
     if clauses.query:
-        if not is_repeatable(change.choosing) or has_unordered_limit(change.choosing):
+        if not change.repeats(change.choosing) or has_unordered_limit(change.choosing):
             raise Unavailable("its query may give other values when it runs")
         reads = [_start(column, as_stored(column, change.source_ref(column))) for column in wanted]
         sql = f"{change.select_source(reads or ['1'])} LIMIT {SAMPLE_ROWS}"
@@ -111,7 +112,7 @@ def _inserted(probe: Probe, change: Change, hidden: set[Column]) -> dict[str, An
         known = {
             column: _start(column, as_stored(column, text_of(value)))
             for column, value in zip(change.inserted, given, strict=True)
-            if value and column in wanted and is_repeatable(value)
+            if value and column in wanted and change.repeats(value)
         }
         found = probe.rows(change.select_values([*known.values(), "1"]))
         rows.append(_values(list(known), found[0]))
@@ -126,9 +127,9 @@ def _inserted(probe: Probe, change: Change, hidden: set[Column]) -> dict[str, An
     }
 
 
-def hidden_in(policy: Policy, table: Table) -> set[Column]:
+def hidden_of(session: Session, policy: Policy, table: Table) -> set[Column]:
     names = [column.name for column in table.columns]
-    return set(table.named(hidden_columns(policy, table.name, names, table.schema)))
+    return set(table.named(hidden_in(session, policy, table.name, names, table.schema)))
 
 
 def brief(value: Any) -> Any:

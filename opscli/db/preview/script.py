@@ -74,11 +74,8 @@ class Earlier:
         if not (self._anything or self._changes):
             return
         dialect, tables = change.dialect, self.probe.tables
-        stored = {
-            name.lower().rpartition(".")[2] for name in self.probe.access.policy.read.functions
-        }
-        if stored & names_in(phrase, dialect):
-            raise Unavailable("it calls a stored function, which may read what the script changed")
+        if change.reached_by(phrase):
+            raise Unavailable("it uses a view or function, which may read what the script changed")
         relations = relations_in(phrase, dialect)
         if change.joins:
             joined = change.clauses.others or change.clauses.tables

@@ -8,7 +8,6 @@ from opscli.db.preview.catalog import Column, Table, Tables
 from opscli.db.preview.change import Change, changes_in, only
 from opscli.db.preview.clauses import Unavailable
 from opscli.db.preview.effects import first_cascades
-from opscli.db.preview.volatility import chance_in, is_repeatable
 from opscli.wording import listed
 
 OPPOSITE = {"INSERT": "DELETE", "DELETE": "INSERT", "UPDATE": "UPDATE"}
@@ -82,7 +81,7 @@ def _is_foreseeable(change: Change, key: Sequence[Column]) -> bool:
         return True  # RETURNING tells
     if all(column.auto_increment and column not in change.inserted for column in key):
         return True
-    if chance_in(change.choosing):
+    if change.chance:
         return False
     for column in key:
         given = []
@@ -91,6 +90,6 @@ def _is_foreseeable(change: Change, key: Sequence[Column]) -> bool:
             given = [row[place] if place < len(row) else None for row in change.clauses.rows]
         elif not column.auto_increment:
             return False
-        if not all(is_repeatable(value) if value else column.auto_increment for value in given):
+        if not all(change.repeats(value) if value else column.auto_increment for value in given):
             return False
     return True

@@ -97,7 +97,8 @@ def _run(access: WriteAccess, database: Database, write_id: str) -> Result:
     with writer(access, database) as session:
         try:
             restore(access, session, beside_tables(session, access.policy, record))
-            redo = Record.of(access, session, [_opposite(rows) for rows in record.changes[::-1]])
+            opposite = [_opposite(rows) for rows in reversed(record.changes)]
+            redo = Record.of(access, session, opposite)
             _keep(access, redo)
             try:
                 session.commit()

@@ -1,12 +1,12 @@
-"""The saved rows of one write, on disk: `undo/ID.json` in the project's state folder."""
+"""The saved rows of one write, on disk: `undo/ENV/ID.json` in the project's state folder."""
 
 import os
 import re
-import tempfile
 import time
 from contextlib import suppress
 from pathlib import Path
 from typing import Literal, Self
+from urllib.parse import quote
 
 import msgspec
 
@@ -16,6 +16,7 @@ from opscli.db.preview.cells import ExactRow
 from opscli.db.session import Session
 from opscli.errors import Failed, Invalid, Refused
 from opscli.safety.access import ReadAccess
+from opscli.safety.records import check_version, write_whole
 from opscli.wording import shortened, timestamp
 
 VERSION = 1
@@ -104,30 +105,27 @@ def _settings(session: Session) -> dict[str, str]:
     )
 
 
+def _folder(access: ReadAccess) -> Path:
+    folder = access.state_folder("undo") / quote(access.env.name, safe="")
+    folder.mkdir(mode=0o700, exist_ok=True)
+    return folder
+
+
 def _path(access: ReadAccess, write_id: str) -> Path:
-    return access.state_folder("undo") / f"{write_id}.json"
+    return _folder(access) / f"{write_id}.json"
 
 
 def store(access: ReadAccess, record: Record) -> None:
     """Returns once the record would survive a power cut. Raises OSError."""
     path = _path(access, record.id)
-    sweep(path.parent)
-    descriptor, partial = tempfile.mkstemp(dir=path.parent, suffix=".partial")
-    try:
-        with open(descriptor, "wb") as file:
-            file.write(msgspec.json.encode(record))
-            file.flush()
-            # The file's time is its expiry, so that a sweep need open nothing.
-            os.utime(descriptor, (record.expires, record.expires))
+    _sweep(access)
+    write_whole(path, msgspec.json.encode(record))
+    for folder in path.parents[:3]:  # any of which may be new
+        descriptor = os.open(folder, os.O_RDONLY)
+        try:
             os.fsync(descriptor)
-        os.replace(partial, path)
-    finally:
-        Path(partial).unlink(missing_ok=True)
-    folder = os.open(path.parent, os.O_RDONLY)
-    try:
-        os.fsync(folder)
-    finally:
-        os.close(folder)
+        finally:
+            os.close(descriptor)
 
 
 def remove(access: ReadAccess, write_id: str) -> None:
@@ -136,13 +134,13 @@ def remove(access: ReadAccess, write_id: str) -> None:
         _path(access, write_id).unlink()
 
 
-def sweep(folder: Path) -> None:
-    now = time.time()
-    with os.scandir(folder) as entries:
+def _sweep(access: ReadAccess) -> None:
+    """Deletes this environment's expired records, and any that a crash left half written."""
+    oldest = time.time() - access.policy.undo.expire
+    with os.scandir(_folder(access)) as entries:
         for entry in entries:
-            grace = 3600 if entry.name.endswith(".partial") else 0  # it may be being written
             with suppress(FileNotFoundError):
-                if entry.stat().st_mtime + grace < now:
+                if entry.stat().st_mtime < oldest - 60 * entry.name.startswith("."):
                     os.unlink(entry)
 
 
@@ -177,17 +175,13 @@ class _Versioned(msgspec.Struct):
 
 def _read(access: ReadAccess, write_id: str) -> Record:
     try:
-        if not _ID.fullmatch(write_id):
+        pattern = f"*/{write_id}.json" if _ID.fullmatch(write_id) else None
+        if not (path := pattern and next(access.state_folder("undo").glob(pattern), None)):
             raise FileNotFoundError
-        path = _path(access, write_id)
         content = path.read_bytes()
-        sweep(path.parent)
-        if (version := msgspec.json.decode(content, type=_Versioned).version) != VERSION:
-            raise Refused(
-                "unknown_format",
-                f"The saved rows of {write_id} have version {version}; this opscli reads {VERSION}.",
-                "Undo it with the opscli that made the write.",
-            )
+        _sweep(access)
+        version = msgspec.json.decode(content, type=_Versioned).version
+        check_version(f"The record of {write_id}", version, VERSION)
         return msgspec.json.decode(content, type=Record)
     except FileNotFoundError:
         raise Invalid(

@@ -11,7 +11,7 @@ from opscli.db.preview.catalog import Column, Table, Tables
 from opscli.db.preview.cells import ExactRow
 from opscli.db.preview.clauses import Unavailable
 from opscli.db.preview.effects import Cascade, cascades_from, referring
-from opscli.db.preview.rows import SAMPLE_ROWS, brief, hidden_in
+from opscli.db.preview.rows import SAMPLE_ROWS, brief, hidden_of
 from opscli.db.preview.undoable import OPPOSITE, require_restorable
 from opscli.db.session import Session
 from opscli.db.undo.record import Record, Rows, saved_columns, signature
@@ -120,10 +120,13 @@ class Saved:
                         f"{self.table.label}, and undoing would cascade to them",
                     )
 
+    @cached_property
+    def _hidden(self) -> set[Column]:
+        return hidden_of(self.session, self.policy, self.table)
+
     def shown(self, columns: Sequence[Column], row: ExactRow) -> dict[str, Any]:
-        hidden = hidden_in(self.policy, self.table)
         return {
-            column.name: MASK if column in hidden else brief(cells.readable(column, value))
+            column.name: MASK if column in self._hidden else brief(cells.readable(column, value))
             for column, value in zip(columns, row, strict=True)
         }
 

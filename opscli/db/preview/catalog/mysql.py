@@ -12,7 +12,6 @@ from opscli.db.preview.catalog.table import (
     Column,
     ForeignKey,
     Form,
-    Size,
     Table,
     Trigger,
     action,
@@ -38,10 +37,6 @@ _CHILDREN = """SELECT table_schema, table_name, constraint_name, column_name, re
   ORDER BY 1, 2, 3, ordinal_position"""
 _VIEWS = """SELECT table_name FROM information_schema.views
   WHERE INSTR(view_definition, CONCAT('`', :schema, '`.`', :name, '`')) ORDER BY 1"""
-_SIZE = f"""SELECT table_rows, data_length + index_length
-  FROM information_schema.tables WHERE {_HERE}"""
-_IN_SCHEMA = """SELECT table_name FROM information_schema.tables
-  WHERE table_schema = :schema AND table_type <> 'VIEW' ORDER BY 1"""
 
 _INTEGERS = ("tinyint", "smallint", "mediumint", "int", "bigint")
 _FORMS: dict[str, Form] = {
@@ -129,13 +124,6 @@ class MysqlCatalog:
 
     def views_on(self, table: Table) -> list[str]:
         return [name for (name,) in self._session.fetch(_VIEWS, _named(table))]
-
-    def size(self, table: Table) -> Size:
-        found = self._session.fetch(_SIZE, _named(table))[0]
-        return Size(*(None if number is None else int(number) for number in found))
-
-    def names_in(self, schema: str) -> list[str]:
-        return [name for (name,) in self._session.fetch(_IN_SCHEMA, {"schema": schema})]
 
 
 def _named(table: Table) -> dict[str, str]:

@@ -7,7 +7,6 @@ from opscli.db.preview.catalog.table import (
     SAMPLE_CHARACTERS,
     Column,
     ForeignKey,
-    Size,
     Table,
     Trigger,
 )
@@ -57,12 +56,6 @@ _VIEWS = """SELECT DISTINCT CAST(CAST(ev_class AS regclass) AS text)
   FROM pg_catalog.pg_depend JOIN pg_catalog.pg_rewrite r ON r.oid = objid
   WHERE classid = CAST('pg_rewrite' AS regclass) AND refobjid = to_regclass(:name)
     AND ev_class <> refobjid ORDER BY 1"""
-_SIZE = f"""{_FAMILY} SELECT
-    CAST(sum(reltuples) FILTER (WHERE relkind <> 'p' AND reltuples >= 0) AS bigint),
-    CAST(sum(pg_total_relation_size(oid)) AS bigint)
-  FROM pg_catalog.pg_class WHERE oid IN (SELECT oid FROM family)"""
-_IN_SCHEMA = """SELECT relname FROM pg_catalog.pg_class
-  WHERE relnamespace = to_regnamespace(:name) AND relkind IN ('r', 'p') ORDER BY 1"""
 
 
 class PostgresqlCatalog:
@@ -114,13 +107,6 @@ class PostgresqlCatalog:
 
     def views_on(self, table: Table) -> list[str]:
         return [name for (name,) in self._session.fetch(_VIEWS, self._named(table))]
-
-    def size(self, table: Table) -> Size:
-        return Size(*self._session.fetch(_SIZE, self._named(table))[0])
-
-    def names_in(self, schema: str) -> list[str]:
-        rows = self._session.fetch(_IN_SCHEMA, {"name": self._session.quote(schema)})
-        return [name for (name,) in rows]
 
     def _named(self, table: Table) -> dict[str, str]:
         return {"name": self._session.quote(table.schema, table.name)}

@@ -8,12 +8,11 @@ from opscli.db.preview.catalog.table import (
     SAMPLE_CHARACTERS,
     Column,
     ForeignKey,
-    Size,
     Table,
     Trigger,
     action,
 )
-from opscli.db.session import Session, SqlError
+from opscli.db.session import Session
 
 _TABLE = """SELECT name, type, sql FROM sqlite_master
   WHERE type IN ('table', 'view') AND name = :name COLLATE NOCASE"""
@@ -26,8 +25,6 @@ _TRIGGERS = """SELECT name, sql FROM sqlite_master
 _CHILDREN = """SELECT t.name, k.id, k.on_delete, k.on_update, k."from", k."to"
   FROM sqlite_master t, pragma_foreign_key_list(t.name) k
   WHERE t.type = 'table' AND k."table" = :name COLLATE NOCASE ORDER BY t.name, k.id, k.seq"""
-_BYTES = """SELECT sum(pgsize) FROM dbstat WHERE aggregate = TRUE
-  AND name IN (SELECT name FROM sqlite_master WHERE tbl_name = :name)"""
 
 _START = f"iif(length({{}}) > {SAMPLE_CHARACTERS}, substr({{}}, 1, {SAMPLE_CHARACTERS + 1}), {{}})"
 # The rules of affinity, in their order. Comparing with a cast converts text that is a number.
@@ -107,15 +104,6 @@ class SqliteCatalog:
                 if token.kind in ("word", "name")
             )
         )
-
-    def size(self, table: Table) -> Size:
-        try:
-            return Size(None, self._session.fetch(_BYTES, {"name": table.name})[0][0])
-        except SqlError:  # dbstat is an option of the build
-            return Size(None, None)
-
-    def names_in(self, schema: str) -> list[str]:
-        return []  # no statement drops a SQLite schema
 
 
 def _column(name: str, type_: str, hidden: int) -> Column:

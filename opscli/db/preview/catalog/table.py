@@ -75,12 +75,6 @@ class Table:
         return [column for name in names if (column := self.column(name))]
 
 
-@dataclass(frozen=True)
-class Size:
-    rows: int | None  # the server's estimate
-    bytes: int | None
-
-
 class EngineCatalog(Protocol):
     def table(self, schema: str | None, name: str) -> Table | None: ...
 
@@ -88,10 +82,6 @@ class EngineCatalog(Protocol):
         """The foreign keys that refer to `table`."""
 
     def views_on(self, table: Table) -> list[str]: ...
-
-    def size(self, table: Table) -> Size: ...
-
-    def names_in(self, schema: str) -> list[str]: ...
 
 
 SAMPLE_CHARACTERS = 80
