@@ -60,7 +60,7 @@ def fan_out(
     def serve() -> None:
         stop_signals.set((*stop_signals.get(), stop))
         with suppress(IndexError):
-            while not stop.is_set():
+            while not any(signal.is_set() for signal in stop_signals.get()):
                 index, item = waiting.popleft()
                 try:
                     ended[index] = Outcome(item, work(item))
@@ -94,14 +94,15 @@ def fan_out(
             threads.append(thread)
         if todo:
             deadline.wait(finished.wait)
-    except KeyboardInterrupt:
+    except (KeyboardInterrupt, Interrupted) as interruption:
         wind_down()
-        raise FanOutInterrupted(
-            outcomes(
-                Interrupted("interrupted", "Interrupted while it ran.", "Check its state."),
-                Interrupted("not_started", "Interrupted before it began.", "Run it again."),
-            )
-        ) from None
+        known = outcomes(
+            Interrupted("interrupted", "Interrupted while it ran.", "Check its state."),
+            Interrupted("not_started", "Interrupted before it began.", "Run it again."),
+        )
+        if isinstance(interruption, Interrupted):  # inside another fan-out, which reports it
+            return known
+        raise FanOutInterrupted(known) from None
     if crashes:
         wind_down()
         raise crashes[0]

@@ -10,13 +10,13 @@ from opscli.errors import Invalid, suggest
 
 Variables = Mapping[str, str | int | float | bool]
 
+SHELLS = r"(?:ba|da|k|z|a)?sh"
 _INERT = re.compile(r"[A-Za-z0-9_@%+=:,./-]+")
 # Where a shell reads text twice, or quotes follow other rules, a variable reference protects
 # nothing or expands to the wrong thing.
 _READ_AGAIN = re.compile(
-    r"""<<|`|\(\(|\$\[|\[\[|\$'|\$\{[^}]*\{\{|\bcase\b
-    |(?<![\w.-])(?:eval|let|trap|ssh|su|runuser|watch|flock|(?:ba|da|k|z|a|fi|t?c)?sh)(?![\w./-])""",
-    re.VERBOSE,
+    r"<<|`|\(\(|\$\[|\[\[|\$'|\$\{[^}]*\{\{|\bcase\b"
+    rf"|(?<![\w.-])(?:eval|let|trap|ssh|su|runuser|watch|flock|fish|t?csh|{SHELLS})(?![\w./-])"
 )
 
 
@@ -40,19 +40,9 @@ def fill_script(text: str, variables: Variables, where: str = "") -> str:
     Each placeholder becomes a reference to a shell variable, whose content a shell never parses.
     So misjudging the quotes around one could at worst split it into words.
     """
-    values = {name: _value(name, variables, where) for name in placeholders(text)}
     if _READ_AGAIN.search(PLACEHOLDER.sub("{{", text)):
-        for name, value in values.items():
-            if not _INERT.fullmatch(value):
-                raise Invalid(
-                    "unsafe_variable",
-                    f"{{{{{name}}}}}{_of(where)} is {value!r}, and the command hands text to "
-                    "another shell or uses quoting in which that could become syntax.",
-                    "Use only letters, digits and _@%+=:,./- in it, or move the command into a "
-                    "script that takes it as an argument.",
-                )
-        return fill(text, variables, where)
-
+        return fill_code(text, variables, where)
+    values = {name: _value(name, variables, where) for name in placeholders(text)}
     names = {name: f"opscli_{number}" for number, name in enumerate(values, start=1)}
 
     def reference(found: re.Match[str]) -> str:
@@ -63,6 +53,20 @@ def fill_script(text: str, variables: Variables, where: str = "") -> str:
 
     assignments = "".join(f"{names[name]}={shlex.quote(values[name])}; " for name in values)
     return assignments + PLACEHOLDER.sub(reference, text)
+
+
+def fill_code(text: str, variables: Variables, where: str = "") -> str:
+    """For text whose quoting rules are not known. Only values that need no quotes are accepted."""
+    for name in placeholders(text):
+        if not _INERT.fullmatch(value := _value(name, variables, where)):
+            raise Invalid(
+                "unsafe_variable",
+                f"{{{{{name}}}}}{_of(where)} is {value[:60]!r}, and stands in text that another "
+                "program or shell reads as code, where that could become syntax.",
+                "Use only letters, digits and _@%+=:,./- in it, or pass it to a script as an "
+                "argument of its own.",
+            )
+    return fill(text, variables, where)
 
 
 def _open_quote(text: str) -> str:

@@ -11,11 +11,14 @@ starts `sh`, which prints a marker and reads the real command from stdin, as one
 
 import re
 import shlex
+from dataclasses import replace
 
 from opscli.errors import Invalid
 from opscli.hosts.command import HostCommand
 
 STOP = b"\n"
+# The wrapper's own stderr is dropped, so that the shell's "Killed" is not the command's output.
+_PROLOGUE = "opscli_newline=${IFS#??}; exec 3<&0 4>&2 2>/dev/null"
 _INLINE_BYTES = 16 * 1024
 _NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
 
@@ -31,33 +34,40 @@ def streams_input(command: HostCommand) -> bool:
 
 
 def line(command: HostCommand, marker: str) -> bytes:
-    run = f"({_invocation(command)}) 2>&4 3<&- 4>&-"
-    if streams_input(command):
-        if command.effect == "read":
-            raise ValueError("a read's stdin must be small enough to leave room for the watchdog")
-        body = f"{run}; opscli_status=$?"
+    if streams_input(command) and command.effect == "read":
+        raise ValueError("a read's stdin must be small enough to leave room for the watchdog")
+    if command.sudo and command.script is not None and not streams_input(command):
+        # Only root can kill what root runs. A rule that allows a script allows any `sh`.
+        inner = f"{_guarded(replace(command, sudo=False, cwd=None), '$1')}; exit $opscli_status"
+        outer = replace(command, script=inner, argv=(), variables={})
+        body = f"{_PROLOGUE}; ({_invocation(outer)} $$) 2>&4 3<&- 4>&-; opscli_status=$?"
     else:
-        assert isinstance(command.stdin, bytes)
-        fed = f"printf '{_octal(command.stdin)}' | {run}" if command.stdin else f"{run} </dev/null"
-        body = f"{_watchdog(command)} {fed}; opscli_status=$?; kill -9 $!"
-    text = (
-        f"opscli_newline=${{IFS#??}}; exec 3<&0 4>&2 2>/dev/null; {body}; "
-        f"echo {marker}$opscli_status; echo {marker} >&4\n"
-    )
+        body = _guarded(command, "$$")
+    text = f"{body}; echo {marker}$opscli_status; echo {marker} >&4\n"
     if "\0" in text:
         raise Invalid("bad_argument", "A command cannot hold a NUL character.", "Remove it.")
     return text.encode(errors="surrogateescape")
 
 
-def _watchdog(command: HostCommand) -> str:
+def _guarded(command: HostCommand, leader: str) -> str:
+    """`leader` expands to the id of the session's first process."""
+    run = f"({_invocation(command)}) 2>&4 3<&- 4>&-"
+    if streams_input(command):
+        return f"{_PROLOGUE}; {run}; opscli_status=$?"
+    assert isinstance(command.stdin, bytes)
+    fed = f"printf '{_octal(command.stdin)}' | {run}" if command.stdin else f"{run} </dev/null"
+    return f"{_PROLOGUE}; {_watchdog(command, leader)} {fed}; opscli_status=$?; kill -9 $!"
+
+
+def _watchdog(command: HostCommand, leader: str) -> str:
     # A read also dies with its connection. A write is never torn by a lost connection.
     then = ";" if command.effect == "read" else " || exit;"
     # sudo passes TERM on to what it runs, but cannot pass KILL on.
-    gently = "trap '' TERM; kill -TERM -$$; sleep 1; " if command.sudo else ""
+    gently = f"trap '' TERM; kill -TERM -{leader}; sleep 1; " if command.sudo else ""
     # The session also holds children that made their own process group, as `timeout` does. The
     # watchdog's own group goes last.
-    others = 'for each in $(pgrep -s $$); do [ "$each" = $$ ] || kill -KILL "-$each"; done'
-    kill = f"{gently}{others}; kill -KILL -$$"
+    others = f"for each in $(pgrep -s {leader}); do [ $each = {leader} ] || kill -KILL -$each; done"
+    kill = f"{gently}{others}; kill -KILL -{leader}"
     return f"{{ read -r opscli_line <&3{then} {kill}; }} >/dev/null 4>&- &"
 
 

@@ -56,7 +56,6 @@ class SshHost:
             "UsePAM no",
             "PasswordAuthentication no",
             "KbdInteractiveAuthentication no",
-            "MaxStartups 200",
         ]
 
     def line(self, roles=(), **variables):

@@ -86,7 +86,7 @@ class Carrier:
     def _check_silence(self) -> None:
         if due := self._answer_due:
             if not due.left:
-                raise ConnectionAbortedError("the host went silent")
+                raise EOFError("the host went silent")
         elif self._probe and self.quiet_for > self._interval:
             self.ask()
 
