@@ -15,7 +15,7 @@ from opscli.errors import Failed, OpsError
 from opscli.hosts.command import HostCommand
 from opscli.hosts.fanout import Outcome, fan_out
 from opscli.hosts.shell import shell_for
-from opscli.safety.access import ReadAccess
+from opscli.safety.access import ReadAccess, read_refusal
 from opscli.safety.plan import Plan, ReadPlan, Result, Step
 from opscli.safety.redaction import redact_urls
 from opscli.wording import counted, listed, shortened
@@ -99,6 +99,8 @@ def _try_secret(access: ReadAccess, references: SecretReferences) -> str:
 
 
 def _try_database(access: ReadAccess, database: Database) -> str:
+    if refusal := read_refusal(access.policy, access.env, "doctor", [database.name]):
+        raise refusal
     _resolve_once(access, database.password)
     with reader(access, database) as session:
         # Reading the schema is what shows a SQLite file to be sound.
@@ -122,7 +124,8 @@ def _try_host(access: ReadAccess, host: Host) -> str:
 def _tried(outcome: Outcome[Trial, str]) -> Finding:
     where = outcome.item.env, outcome.item.kind, outcome.item.target
     if outcome.error:
-        return _finding("critical", *where, outcome.error.message, outcome.error.hint)
+        status: Status = "warning" if outcome.error.code == "policy_denied" else "critical"
+        return _finding(status, *where, outcome.error.message, outcome.error.hint)
     return _finding("ok", *where, outcome.unwrap())
 
 

@@ -85,3 +85,11 @@ def test_an_environment_whose_policy_denies_it_is_left_alone(project):
     )
     assert by_name(project.call("doctor"))["prod", "prod"]["status"] == "warning"
     assert not (project.root / "fetched").exists()
+
+
+def test_a_database_that_the_policy_keeps_back_is_not_opened(project):
+    project.configure(
+        'project = "shop"\n[env.prod.databases.payroll]\nurl = "sqlite:///missing.db"',
+        '[read]\nallow = ["*"]\ndeny = ["*:payroll"]',
+    )
+    assert "denies" in by_name(project.call("doctor"))["prod", "payroll"]["detail"]

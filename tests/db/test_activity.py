@@ -65,6 +65,20 @@ def test_a_reader_behind_a_waiting_alter_is_traced_to_the_open_transaction(
     assert "stock" in by_id[reader.id]["waiting"]
 
 
+@pytest.mark.parametrize("engine", ["mysql", "mariadb"])
+def test_a_shared_row_lock_is_never_blamed_on_a_bystander(stock, outsider):
+    holder, bystander, neighbour = outsider(), outsider(), outsider()
+    bystander.run("BEGIN", "SELECT * FROM stock")
+    holder.run("BEGIN", "SELECT * FROM stock WHERE id = 1 LOCK IN SHARE MODE")
+    outsider().start(touch(1))
+    assert once_waiting(stock, 1).data["root_blockers"] == [holder.id]
+    neighbour.run("BEGIN", "SELECT * FROM stock WHERE id = 2 LOCK IN SHARE MODE")
+    eventually(lambda: len(once_waiting(stock, 1).data["sessions"]) == 4)
+    data = once_waiting(stock, 1).data
+    assert neighbour.id not in data["root_blockers"]
+    assert holder.id in data["root_blockers"] + data["suspects"]
+
+
 def record_metadata_locks(database, enabled):
     database.run(
         f"UPDATE performance_schema.setup_instruments SET ENABLED = '{enabled}' "

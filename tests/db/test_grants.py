@@ -103,7 +103,7 @@ def test_the_accounts_password_hash_is_not_shown(project, database):
     project.configure(database.inventory())
     hashed = database.value(f"SELECT PASSWORD('{PASSWORD}')")
     reply = project.call("db", "grants")
-    assert reply.data["beyond_reading"] == ["ALL PRIVILEGES, GRANT OPTION on *.*"]
+    assert "ALL PRIVILEGES, GRANT OPTION on *.*" in reply.data["beyond_reading"]
     assert hashed not in reply.stdout
 
 

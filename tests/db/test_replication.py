@@ -28,8 +28,13 @@ def postgresql_standby(database, replica):
     source = f"host=127.0.0.1 port={database.server.port} user={ADMIN} password={PASSWORD}"
     copy = [program("pg_basebackup"), "-d", source, "-D", replica.data, "-RN", "--checkpoint=fast"]
     subprocess.run(copy, check=True, cwd=replica.folder, **replica.account)
-    replica.options.append("--recovery_min_apply_delay=1h")
     replica.start()
+    # Lag is the age of the last commit that was replayed, so there must be one.
+    database.run("CREATE TABLE early (n INT)")
+    with closing(replica.connect()) as connection:
+        replayed = "SELECT pg_last_xact_replay_timestamp()"
+        eventually(lambda: connection.execute(replayed).fetchone()[0])
+    run(replica, "ALTER SYSTEM SET recovery_min_apply_delay = '1h'", "SELECT pg_reload_conf()")
 
 
 def run(server, *statements):
@@ -71,7 +76,7 @@ def test_a_replica_reports_its_lag_and_never_zero_once_cut_off(project, database
     if database.engine == "postgresql":
         assert source["lag_bytes"] > 0
         assert link("main", bool)["lag_bytes"] > 0
-        run(replica, "ALTER SYSTEM SET primary_conninfo = ''", "SELECT pg_reload_conf()")
+        database.run("SELECT pg_terminate_backend(pid) FROM pg_stat_replication")
     else:
         assert source["lag_seconds"] <= time.monotonic() - began + 2
         run(replica, "STOP REPLICA")

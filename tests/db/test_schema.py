@@ -6,7 +6,7 @@ SHOP = """
     CREATE TABLE customers (id INT PRIMARY KEY, email VARCHAR(80) NOT NULL UNIQUE,
         pin VARCHAR(20) DEFAULT 'marker-default', CONSTRAINT sane CHECK (pin <> 'marker-check'));
     CREATE TABLE orders (id INT NOT NULL, line INT NOT NULL, customer_id INT,
-        total DECIMAL(10,2) DEFAULT 0, PRIMARY KEY (id, line),
+        total DECIMAL(10,2) DEFAULT 0 CHECK (total >= 0), PRIMARY KEY (id, line),
         CONSTRAINT buyer FOREIGN KEY (customer_id) REFERENCES customers (id) ON DELETE CASCADE);
     CREATE INDEX by_customer ON orders (customer_id, total DESC);
     CREATE VIEW big_orders AS SELECT id, total FROM orders WHERE total > 100;
@@ -58,7 +58,8 @@ def test_describe_shows_columns_keys_indexes_and_checks(shop):
     assert (key["columns"], key["references"]) == (["customer_id"], "customers")
     assert (key["referenced_columns"], key["on_delete"]) == (["id"], "CASCADE")
     assert any(i["unique"] and i["columns"] == ["email"] for i in customers["indexes"])
-    assert "marker-check" in customers["checks"][0]["sql"]
+    assert ["marker-check" in check["sql"] for check in customers["checks"]] == [True]
+    assert ["total" in check["sql"] for check in orders["checks"]] == [True]
     assert [column["name"] for column in view["columns"]] == ["id", "total"]
     on_screen = shop.call("db", "describe", "orders", "--format", "table").stdout
     assert "foreign key (customer_id) references customers (id) on delete CASCADE" in on_screen

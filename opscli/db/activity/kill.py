@@ -21,7 +21,7 @@ _CONFIRM_SECONDS = 5.0
 # InnoDB refreshes its table of transactions only after 0.1 s without a reader.
 _POLL_SECONDS = 0.15
 _GONE = ("1094", "1957")
-_NOT_PERMITTED = ("1095", "1227", "42501")
+_NOT_PERMITTED = ("1095", "1227", "1979", "42501")
 
 
 @dataclass(frozen=True)

@@ -27,16 +27,21 @@ _CLIENTS = f"""
     FROM information_schema.PROCESSLIST WHERE ID <> CONNECTION_ID()"""
 # InnoDB gives its times in the server's own zone, whatever the session's is.
 _TRANSACTIONS = """
-    SELECT trx_mysql_thread_id, trx_started, trx_state = 'LOCK WAIT', TIMESTAMPDIFF(SECOND,
-        trx_started, CONVERT_TZ(UTC_TIMESTAMP(), '+00:00', 'SYSTEM'))
+    SELECT trx_mysql_thread_id, CONCAT(trx_id), trx_started, TIMESTAMPDIFF(SECOND,
+            trx_started, CONVERT_TZ(UTC_TIMESTAMP(), '+00:00', 'SYSTEM')),
+        trx_requested_lock_id, trx_lock_structs > 0
     FROM information_schema.INNODB_TRX WHERE trx_mysql_thread_id <> CONNECTION_ID()"""
-_ROW_WAITS = """
-    SELECT DISTINCT waiter.trx_mysql_thread_id, holder.trx_mysql_thread_id FROM {waits} w
-    JOIN information_schema.INNODB_TRX waiter ON waiter.trx_id = w.requesting_{id}
-    JOIN information_schema.INNODB_TRX holder ON holder.trx_id = w.blocking_{id}"""
-_ROW_WAIT_SOURCES = {
-    "mysql": {"waits": "performance_schema.data_lock_waits", "id": "engine_transaction_id"},
-    "mariadb": {"waits": "information_schema.INNODB_LOCK_WAITS", "id": "trx_id"},
+# A queue of n sessions is n²/2 pairs, so those that name a root blocker come first. Joining them
+# to the transactions on the server takes cubic time.
+_ROW_WAITS = {
+    "mysql": """
+        SELECT DISTINCT CONCAT(REQUESTING_ENGINE_TRANSACTION_ID),
+            CONCAT(BLOCKING_ENGINE_TRANSACTION_ID), BLOCKING_ENGINE_TRANSACTION_ID IN ({}) AS queued
+        FROM performance_schema.data_lock_waits ORDER BY queued LIMIT 20000""",
+    "mariadb": """
+        SELECT DISTINCT requested_lock_id, CONCAT(blocking_trx_id),
+            blocking_trx_id IN ({}) AS queued
+        FROM information_schema.INNODB_LOCK_WAITS ORDER BY queued LIMIT 20000""",
 }
 _INSTRUMENTED = """
     SELECT 1 FROM performance_schema.setup_instruments
@@ -77,7 +82,9 @@ def sessions(session: Session) -> Snapshot:
     transactions = _permitted(session, _TRANSACTIONS)
     if transactions is None:
         what = "other accounts' sessions, and all transactions and row locks"
-        snapshot.gaps.append(Gap(what, f"GRANT PROCESS ON *.* TO {account_of(session)}"))
+        grants = [f"GRANT PROCESS ON *.* TO {account_of(session)}"]
+        grants += [_grant_select(session, "data_lock_waits")] if session.engine == "mysql" else []
+        snapshot.gaps.append(Gap(what, "; ".join(grants)))
     else:
         _add_transactions(session, snapshot, transactions)
     _add_metadata_locks(session, snapshot)
@@ -126,19 +133,31 @@ def _add_clients(session: Session, snapshot: Snapshot) -> None:
 
 def _add_transactions(session: Session, snapshot: Snapshot, rows: list[tuple[Any, ...]]) -> None:
     clients = snapshot.clients
-    for number, started, waiting, seconds in rows:
-        if number == 0 and seconds is not None:  # no session: XA, or a rollback after a crash
+    waiters: dict[str, list[Client]] = {}
+    holders: dict[str, set[int]] = {}
+    queued = ["-1"]
+    for number, transaction, started, seconds, wanted_lock, has_locks in rows:
+        if number == 0 and has_locks:  # no session: XA, or a rollback after a crash
             clients.setdefault(0, Client(id=0, state="prepared transaction"))
-        if client := clients.get(number):
-            client.transaction_seconds, client.transaction_mark = seconds, started
-            client.state = "idle in transaction" if client.state == "idle" else client.state
-            client.waiting = "row lock" if waiting else client.waiting
-    pairs = _permitted(session, _ROW_WAITS.format(**_ROW_WAIT_SOURCES[session.engine]))
+        if not (client := clients.get(number)):
+            continue
+        client.transaction_seconds, client.transaction_mark = seconds, started
+        client.state = "idle in transaction" if client.state == "idle" else client.state
+        if has_locks:
+            holders.setdefault(transaction, set()).add(number)
+        if wanted_lock:
+            client.waiting = "row lock"
+            queued.append(transaction)
+            key = wanted_lock if session.engine == "mariadb" else transaction
+            waiters.setdefault(key, []).append(client)
+    pairs = _permitted(session, _ROW_WAITS[session.engine].format(", ".join(queued)))
     if pairs is None:
         snapshot.gaps.append(Gap("who holds row locks", _grant_select(session, "data_lock_waits")))
-    for waiter, holder in pairs or ():
-        if waiter in clients:
-            clients[waiter].blocked_by.add(holder)
+    for wanted, holding, _ in pairs or ():
+        for client in waiters.get(wanted, ()):
+            # MariaDB numbers every transaction 0 until it writes, so there may be several.
+            candidates = holders.get(holding, set()) - {client.id}
+            (client.blocked_by if len(candidates) == 1 else client.suspects).update(candidates)
 
 
 def _add_metadata_locks(session: Session, snapshot: Snapshot) -> None:

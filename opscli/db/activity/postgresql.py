@@ -43,14 +43,18 @@ _REPLICATION = """
     WITH here AS (
         SELECT CASE WHEN pg_is_in_recovery() THEN pg_last_wal_replay_lsn()
             ELSE pg_current_wal_lsn() END AS lsn
+    ), receiver AS (
+        SELECT *, CASE WHEN coalesce(status, 'streaming') = 'streaming'
+            THEN greatest(pg_last_wal_receive_lsn(), latest_end_lsn) END AS source_lsn
+        FROM pg_stat_wal_receiver
     )
     SELECT 'source', coalesce(sender_host || ':' || sender_port, 'primary'),
         CASE WHEN pg_is_wal_replay_paused() THEN 'paused' WHEN pid IS NULL THEN 'disconnected'
             ELSE coalesce(status, 'connected') END,
-        CASE WHEN pid IS NOT NULL AND pg_last_wal_receive_lsn() <= lsn THEN 0
+        CASE WHEN source_lsn <= lsn THEN 0
             ELSE extract(epoch FROM clock_timestamp() - pg_last_xact_replay_timestamp()) END,
-        CASE WHEN pid IS NOT NULL THEN greatest(pg_last_wal_receive_lsn() - lsn, 0) END
-    FROM here LEFT JOIN pg_stat_wal_receiver ON true WHERE pg_is_in_recovery()
+        CASE WHEN source_lsn <= lsn THEN 0 ELSE source_lsn - lsn END
+    FROM here LEFT JOIN receiver ON true WHERE pg_is_in_recovery()
     UNION ALL
     SELECT 'replica', concat_ws(' at ', application_name, host(client_addr)),
         coalesce(state, 'connected'),

@@ -33,15 +33,17 @@ def plan_activity(access: ReadAccess, db: str | None) -> Plan:
 
 
 def look(session: Session) -> Snapshot:
-    snapshot = (postgresql if session.engine == "postgresql" else mysql).sessions(session)
+    sessions = postgresql.sessions if session.engine == "postgresql" else mysql.sessions
+    snapshot = sessions(session)
     clients = snapshot.clients
     for holder in {holder for client in clients.values() for holder in client.blocked_by}:
         clients.setdefault(holder, Client(id=holder))
     unexplained = [c for c in clients.values() if c.waiting and not c.blocked_by]
-    free = [c for c in clients.values() if not c.waiting and _age(c) is not None]
+    free = [c for c in clients.values() if _is_free(c) and _age(c) is not None]
     for client in unexplained:
         # Whoever holds the lock took it before the wait began. These clocks tick in seconds.
-        client.suspects = {c.id for c in free if (_age(c) or 0) + 1 >= (client.seconds or 0)}
+        older = {c.id for c in free if (_age(c) or 0) + 1 >= (client.seconds or 0)}
+        client.suspects = client.suspects or older
     if unexplained and not any(gap.hides_blocking for gap in snapshot.gaps):
         what = f"what blocks {listed(str(client.id) for client in unexplained)}"
         snapshot.gaps.append(Gap(what, "The server names no holder. Look again, and see suspects"))
@@ -73,6 +75,10 @@ def described(access: ReadAccess, client: Client, blocks: int) -> dict[str, Any]
     }
 
 
+def _is_free(client: Client) -> bool:
+    return not (client.waiting or client.blocked_by)
+
+
 def _age(client: Client) -> float | None:
     """How long it has been at work, or None if it is not."""
     if client.transaction_seconds is None and client.state == "active":
@@ -84,7 +90,7 @@ def _report(access: ReadAccess, database: str, snapshot: Snapshot) -> Result:
     clients = snapshot.clients
     holders = {holder for client in clients.values() for holder in client.blocked_by}
     suspects = {suspect for client in clients.values() for suspect in client.suspects}
-    reach = {h: len(blocked_through(clients, h)) for h in holders if not clients[h].blocked_by}
+    reach = {h: len(blocked_through(clients, h)) for h in holders if _is_free(clients[h])}
     roots = sorted(reach, key=lambda root: (-reach[root], root))
 
     def rank(client: Client) -> tuple[object, ...]:
@@ -125,7 +131,7 @@ def _summary(snapshot: Snapshot, roots: list[int], reach: dict[int, int], likely
         f"Session {root} ({clients[root].state}) blocks {counted(reach[root], 'session')}."
         for root in roots[:3]
     ]
-    waiting = [client for client in clients.values() if client.waiting or client.blocked_by]
+    waiting = [client for client in clients.values() if not _is_free(client)]
     if unexplained := sum(not client.blocked_by for client in waiting):
         sentences.append(f"The lock's holder cannot be seen for {counted(unexplained, 'session')}.")
         sentences += [f"Suspects, by age: {listed(map(str, likely))}."] if likely else []
@@ -140,5 +146,6 @@ def _summary(snapshot: Snapshot, roots: list[int], reach: dict[int, int], likely
         )
     for each in snapshot.replication[:3]:
         lag = "lag unknown" if each.lag_seconds is None else f"lag {each.lag_seconds:g} s"
+        lag += f", {each.lag_bytes:,} bytes behind" if each.lag_bytes else ""
         sentences.append(f"Replication {each.role} {each.name}: {each.state}, {lag}.")
     return " ".join(sentences)

@@ -78,6 +78,13 @@ def _result(
             "statements": statements,
         },
         listing="statements",
+        # As SQL, ready to paste.
+        text=[
+            *(f"-- Beyond reading: {each}" for each in beyond),
+            *([f"-- Hidden, but granted: {', '.join(exposed)}"] if exposed else []),
+            *(f"-- {note}" for note in notes),
+            *statements,
+        ],
         headline=f"{account} can {'do more than' if beyond else 'only'} read",
     )
 

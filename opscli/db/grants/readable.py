@@ -4,17 +4,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from opscli.db.guard import require_read
-from opscli.db.hidden import hidden_columns, masking
-from opscli.db.lexer import name_of, tokenize
-from opscli.db.schema.catalog import Table, TableColumn, columns_of
+from opscli.db.guard.code import Reference
+from opscli.db.hidden import masking
+from opscli.db.hidden.columns import fold, guarded_tables
+from opscli.db.schema.catalog import Table, columns_of
 from opscli.db.session import Session, SqlError
 from opscli.errors import Refused
 from opscli.safety.policy import Policy
-
-_INHERITANCE = """
-    SELECT cn.nspname, c.relname, pn.nspname, p.relname FROM pg_inherits
-    JOIN pg_class c ON c.oid = inhrelid JOIN pg_namespace cn ON cn.oid = c.relnamespace
-    JOIN pg_class p ON p.oid = inhparent JOIN pg_namespace pn ON pn.oid = p.relnamespace"""
 
 
 @dataclass
@@ -39,54 +35,24 @@ class Readable:
 def readable_under(session: Session, policy: Policy, tables: Sequence[Table]) -> Readable:
     if not policy.read.hide:
         return Readable(list(tables))
-    columns = columns_of(session, tables)
-    hidden = {
-        table: set(hidden_columns(policy, table.name, [c.name for c in own], table.schema))
-        for table, own in columns.items()
-    }
-    if session.engine == "postgresql":
-        _spread_through_inheritance(session, hidden)
+    references = {table: Reference(table.schema, table.name, 0, 0) for table in tables}
+    guarded = guarded_tables(session, policy, list(references.values()))
+    hidden = {table: guarded[each].hidden for table, each in references.items() if each in guarded}
+    columns = columns_of(session, list(hidden))
     found = Readable()
-    for table, own in columns.items():
-        secret = _with_derived(session, own, hidden[table])
+    for table in tables:
+        own = columns.get(table, [])
+        secret = {column.name for column in own if fold(column.name) in hidden[table]}
         found.exposed += [f"{table.label}.{c.name}" for c in own if c.name in secret and c.readable]
-        if table.kind.endswith("view") and (secret or not _is_clear(session, policy, table)):
+        if table.kind.endswith("view") and (
+            table in hidden or not _is_clear(session, policy, table)
+        ):
             found.withheld.append(table)
-        elif secret:
+        elif table in hidden:
             found.partly[table] = [column.name for column in own if column.name not in secret]
         else:
             found.whole.append(table)
     return found
-
-
-def _spread_through_inheritance(session: Session, hidden: dict[Table, set[str]]) -> None:
-    """A parent and its partitions show the same rows under different names."""
-    named = {(table.schema, table.name): names for table, names in hidden.items()}
-    pairs = [
-        (named[row[:2]], named[row[2:]])
-        for row in session.fetch(_INHERITANCE)
-        if row[:2] in named and row[2:] in named
-    ]
-    while unequal := [(child, parent) for child, parent in pairs if child != parent]:
-        for child, parent in unequal:
-            child |= parent
-            parent |= child
-
-
-def _with_derived(session: Session, columns: Sequence[TableColumn], hidden: set[str]) -> set[str]:
-    """Those of the columns that are hidden, or generated from one that is."""
-    secret: set[str] = set()
-    for column in sorted(columns, key=lambda column: bool(column.generated)):
-        # MySQL's catalog puts a backslash before each quote of an expression.
-        expression = (column.generated or "").replace("\\'", "'")
-        sources = {
-            name_of(token, session.dialect).casefold()
-            for token in tokenize(expression, session.dialect)
-            if token.kind in ("word", "name")
-        }
-        if column.name in hidden or any(name.casefold() in sources for name in secret):
-            secret.add(column.name)
-    return secret
 
 
 def _is_clear(session: Session, policy: Policy, view: Table) -> bool:

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from opscli.db.connect import reader
-from opscli.db.hidden import MASK, hidden_columns
+from opscli.db.hidden import MASK, hidden_in
 from opscli.db.schema.catalog import Table, TableColumn, columns_of, find, within_reach
 from opscli.db.schema.indexes import Index, indexes_of
 from opscli.db.schema.reflection import constraints_of
@@ -14,7 +14,7 @@ from opscli.errors import Invalid
 from opscli.safety.access import ReadAccess
 from opscli.safety.plan import Plan, Result, reading
 from opscli.safety.redaction import redact_sql
-from opscli.wording import listed
+from opscli.wording import counted, listed
 
 MOST_TABLES = 50
 _TABLE_ACCESS_DENIED = "1142"
@@ -53,7 +53,7 @@ def plan_describe(access: ReadAccess, db: str | None, names: Sequence[str]) -> P
 def _parts(
     access: ReadAccess, session: Session, table: Table, columns: Sequence[TableColumn]
 ) -> Description:
-    hidden = hidden_columns(access.policy, table.name, [c.name for c in columns], table.schema)
+    hidden = hidden_in(session, access.policy, table.name, [c.name for c in columns], table.schema)
 
     def shown(sql: str) -> str:
         # A check or a predicate can spell out a hidden column's values.
@@ -106,7 +106,7 @@ def _present(facts: Description) -> Description:
 
 
 def _lines(table: Description) -> list[str]:
-    size = "" if table["rows"] is None else f", about {table['rows']:,} rows"
+    size = "" if table["rows"] is None else f", about {counted(table['rows'], 'row')}"
     lines = [f"{table['name']} ({table['kind']}{size})"]
     names, types = (
         max((len(c[key]) for c in table["columns"]), default=0) for key in ("name", "type")

@@ -23,7 +23,8 @@ _POSTGRESQL = """
     LEFT JOIN pg_attribute a ON a.attrelid = c.oid AND a.attnum = x.indkey[k]
     WHERE n.nspname = {schema} AND c.relname = {names} ORDER BY i.relname, k"""
 _SQLITE = """
-    SELECT i.name, k.name || CASE WHEN k."desc" THEN ' DESC' ELSE '' END, i."unique", 'btree', NULL, 1
+    SELECT i.name, k.name || CASE WHEN k."desc" THEN ' DESC' ELSE '' END,
+        i."unique", 'btree', NULL, 1
     FROM pragma_index_list({names}, {schema}) i, pragma_index_xinfo(i.name) k
     WHERE k."key" ORDER BY i.name, k.seqno"""
 _SQLITE_DEFINITIONS = """

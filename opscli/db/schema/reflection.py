@@ -8,7 +8,7 @@ from typing import Any
 from sqlalchemy import Inspector, create_engine, exc, inspect
 from sqlalchemy.pool import NullPool
 
-from opscli.db.schema.catalog import Table
+from opscli.db.schema.catalog import Table, about
 from opscli.db.session import Session, SqlError
 
 _URLS = {
@@ -17,6 +17,10 @@ _URLS = {
     "postgresql": "postgresql+psycopg://",
     "sqlite": "sqlite://",
 }
+# Reflection misses a check that MariaDB prints beside its column, as it does for every JSON column.
+_MARIADB_CHECKS = """
+    SELECT CONSTRAINT_NAME, CHECK_CLAUSE FROM information_schema.CHECK_CONSTRAINTS
+    WHERE CONSTRAINT_SCHEMA = {schema} AND TABLE_NAME = {names}"""
 _RULES = {"ondelete": "on_delete", "onupdate": "on_update"}
 
 
@@ -38,14 +42,18 @@ class _Borrowed:
 def constraints_of(session: Session, table: Table) -> dict[str, Any]:
     with _inspector(session) as inspector:
         where = table.name, None if table.unqualified else table.schema
-        return {
-            "primary_key": inspector.get_pk_constraint(*where)["constrained_columns"],
-            "foreign_keys": [_foreign_key(dict(key)) for key in inspector.get_foreign_keys(*where)],
-            "checks": [
-                {"name": check["name"], "sql": check["sqltext"]}
-                for check in inspector.get_check_constraints(*where)
-            ],
+        primary_key = inspector.get_pk_constraint(*where)["constrained_columns"]
+        foreign_keys = [_foreign_key(dict(key)) for key in inspector.get_foreign_keys(*where)]
+        checks = {
+            (each["name"], each["sqltext"]) for each in inspector.get_check_constraints(*where)
         }
+    if session.engine == "mariadb":
+        checks.update(session.fetch(about(session, _MARIADB_CHECKS, table.schema, [table.name])))
+    return {
+        "primary_key": primary_key,
+        "foreign_keys": foreign_keys,
+        "checks": [{"name": name, "sql": sql} for name, sql in sorted(checks, key=str)],
+    }
 
 
 @contextmanager
@@ -65,9 +73,9 @@ def _inspector(session: Session) -> Iterator[Inspector]:
     except exc.DBAPIError as error:
         cause: Any = error.orig
         number = cause.args[0] if session.dialect.mysql_family else getattr(cause, "sqlstate", "")
-        raise SqlError(str(number), str(cause.args[-1]), "Try again.") from error
+        raise SqlError.of(str(number), str(cause.args[-1]), "Try again.") from error
     except exc.NoSuchTableError as error:
-        raise SqlError("", f"The table {error} has just been dropped.", "Try again.") from error
+        raise SqlError.of("", f"The table {error} has just been dropped.", "Try again.") from error
 
 
 def _foreign_key(key: dict[str, Any]) -> dict[str, Any]:
