@@ -2,6 +2,7 @@
 
 import shlex
 
+from opscli.actions.plans import database_of
 from opscli.config.actions import Action
 from opscli.safety.access import ReadAccess
 from opscli.safety.plan import Plan, Result, reading
@@ -53,7 +54,7 @@ def _definition(access: ReadAccess, action: Action) -> dict[str, object]:
     if action.sql:
         from opscli.safety.redaction import redact_sql
 
-        facts |= {"db": access.env.database(action.db).name, "sql": redact_sql(action.sql)}
+        facts |= {"db": database_of(access, action).name, "sql": redact_sql(action.sql)}
     elif action.role:
         hosts = [host.name for host in access.env.hosts_in(action.role)]
         facts |= {"hosts": hosts, "command": shlex.join(action.command), "sudo": action.sudo}

@@ -71,6 +71,9 @@ def credentials(access: ReadAccess, action: Action) -> dict[str, str]:
     headers = {name: access.secrets.resolve(each) for name, each in action.secret_headers.items()}
     if action.bearer:
         headers["Authorization"] = f"Bearer {access.secrets.resolve(action.bearer)}"
+    for references in action.secret_references:
+        # Some servers' JSON writes / as \/.
+        access.secrets.remember(access.secrets.resolve(references).replace("/", r"\/"))
     for name, text in headers.items():
         if _CONTROL.search(text):
             raise BadCredentials(

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from opscli.actions.plans import because
+from opscli.actions.plans import because, database_of
 from opscli.actions.values import Values
 from opscli.config.actions import Action
 from opscli.db.query import plan_sql
@@ -13,7 +13,7 @@ from opscli.safety.policy import ADMIN_VERB, strictest
 
 
 def plan_statement(access: ReadAccess, action: Action, values: Values) -> Plan:
-    database = access.env.database(action.db)
+    database = database_of(access, action)
     plan = plan_sql(access, database, action.sql or "", values)
     if action.effect == "read":
         if isinstance(plan, WritePlan):

@@ -201,9 +201,12 @@ class _Run:
             self._input_error = error
 
     def _stop(self, session: Session) -> None:
+        """Waits for the session's end, so that a caller's next step does not race the command."""
+        dying = Deadline(2)
         with suppress(OSError, EOFError, Interrupted):
             session.send(wrapper.STOP)
-            Deadline(2).wait(lambda seconds: session.receive(seconds) is None)
+            while seconds := dying.glance():
+                session.receive(seconds)
 
     @property
     def _truncated(self) -> bool:

@@ -4,7 +4,7 @@ import signal
 
 import pytest
 
-from tests.support.databases import eventually
+from tests.support.supervisor import eventually
 
 RUN = ("actions", "run", "--env", "dev", "it")
 

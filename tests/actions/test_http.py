@@ -116,7 +116,7 @@ def test_a_value_cannot_leave_its_path_segment_or_header(project, declare, serve
 
 def test_an_echoed_token_is_redacted_even_where_the_cap_cuts_it(project, declare, serve):
     project.environ["KEY"] = "other-5ecret"
-    server = serve(reply(500, f"{TOKEN} other-5ecret"), reply(200, TOKEN * 10_000))
+    server = serve(reply(500, r"tok\/en+5ecret other-5ecret"), reply(200, TOKEN * 10_000))
     declare("write", server.url, 'secret_headers = { X-Api-Key = "env:KEY" }')
     assert project.call(*WRITE).data["body"] == "[redacted] [redacted]"
     assert server.seen[0].headers["X-Api-Key"] == "other-5ecret"

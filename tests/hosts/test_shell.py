@@ -12,7 +12,7 @@ import pytest
 from opscli.errors import Invalid, LimitReached, OutcomeUnknown, Refused, Unreachable
 from opscli.hosts.command import HostCommand
 from opscli.hosts.fanout import fan_out
-from tests.support.databases import eventually
+from tests.support.supervisor import eventually
 
 AWKWARD = ["", "a b", "it's", '"', "\\", "\\n", "a\nb\n", "$HOME", "`id`", "!!", "-n", "*", "éāĈ😀"]
 

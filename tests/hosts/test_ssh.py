@@ -13,8 +13,8 @@ from opscli.errors import BadCredentials, Invalid, Unreachable
 from opscli.hosts.command import HostCommand
 from opscli.hosts.fanout import fan_out
 from opscli.hosts.shell import shell_for
-from tests.support.databases import eventually
 from tests.support.ssh import keygen
+from tests.support.supervisor import eventually
 
 WHO = HostCommand(effect="read", script='printf %s "$TEST_HOST"')
 

@@ -136,7 +136,8 @@ def resolve(
     if not any(_UNSTEADY.search(path.read_bytes()) for path in named if os.path.isfile(path)):
         if len(_resolved) >= _MOST_KEPT:
             _resolved.clear()
-        watched = {str(each) for path in named for each in (path, path.parent)}
+        # A new file in an included folder counts too. The first file is no include.
+        watched = {*map(str, named), *(str(path.parent) for path in named[1:])}
         _resolved[key] = settings, {path: stamp(path) for path in watched}
     return settings
 
