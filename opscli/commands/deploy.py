@@ -143,11 +143,17 @@ def rollback(
     reads_as="deploy.status",
     example="opscli --write deploy unlock --env prod api",
 )
-def unlock(access: ReadAccess, service: Service) -> Plan:
+def unlock(
+    access: ReadAccess,
+    service: Service,
+    stop_steps: Annotated[
+        bool, Option("--stop-steps", help="Also kill a step that hangs. Never a migration.")
+    ] = False,
+) -> Plan:
     """Remove the lock of a deploy or service change whose holder is gone."""
-    from opscli.deploy.recovery import plan_unlock
+    from opscli.deploy.unlock import plan_unlock
 
-    return plan_unlock(access, service)
+    return plan_unlock(access, service, stop_steps)
 
 
 @command(
@@ -169,6 +175,6 @@ def resolve(
     ] = None,
 ) -> Plan:
     """Settle a migration whose outcome is unknown, after looking at the database."""
-    from opscli.deploy.recovery import plan_resolve
+    from opscli.deploy.resolve import plan_resolve
 
     return plan_resolve(access, service, migration, run, skip_host or [])

@@ -12,5 +12,6 @@ rollout.py      runs a schedule, and turns back on failure
 worksite.py     the steps on one host, built from scripts.py
 migration.py    the one step that must not be repeated
 status.py       deploy status and history
-recovery.py     deploy unlock and resolve
+unlock.py       deploy unlock
+resolve.py      deploy resolve
 """

@@ -40,6 +40,7 @@ class Begin(Record, frozen=True, kw_only=True, tag="begin"):
     skipped: tuple[str, ...] = ()
     ignored: tuple[str, ...] = ()
     migrates_on: str | None = None
+    migrated: bool = False  # by an earlier run of this release
     fallback: str | None = None  # this host's last good release
 
 
@@ -179,12 +180,17 @@ class History:
         return run.release if run.succeeded else begins[-1].fallback
 
     def unknown_migration(self) -> Run | None:
-        unknown = (run for run in self.runs if run.migration and run.migration.state == "unknown")
-        return next(unknown, None)
+        """No deploy begins while one is unknown, so only the last deploy's can be."""
+        for run in reversed(self.runs):
+            if run.begin.action == "deploy":
+                return run if run.migration and run.migration.state == "unknown" else None
+        return None
 
     def has_migrated(self, release: str) -> bool:
         """The last migration that ran was this release's, and it succeeded."""
         for run in reversed(self.runs):
+            if run.begin.migrated:
+                return run.release == release
             if run.migration and run.migration.state != "not_started":
                 return run.release == release and run.migration.state == "applied"
         return False

@@ -11,6 +11,7 @@ from opscli.errors import OpsError, OutcomeUnknown
 from opscli.hosts.command import HostCommand
 from opscli.hosts.deadline import Deadline
 from opscli.hosts.shell import shell_for
+from opscli.services.lock_holders import MIGRATE
 
 
 def migrate(work: Worksite, release: str) -> tuple[Migration, StepFailed | None]:
@@ -20,7 +21,7 @@ def migrate(work: Worksite, release: str) -> tuple[Migration, StepFailed | None]
     opening = started.line().removesuffix('"unknown"}')
     hooks = [hook.script for hook in site.hooks["migrate"]]
     detached = work.guarded(
-        "migrate",
+        MIGRATE,
         [
             ("clear_log",),
             ("note", started.line()),
@@ -33,7 +34,7 @@ def migrate(work: Worksite, release: str) -> tuple[Migration, StepFailed | None]
         # A command that streams its stdin is not killed at the deadline: half a migration is
         # worse than a slow one.
         calls = [("detach", detached)]
-        work.run("migrate", calls, release=release, timeout=timeout, stdin=iter(()))
+        work.run(MIGRATE, calls, release=release, timeout=timeout, stdin=iter(()))
     except StepFailed as failure:
         return _read_back(work, failure, patience)
     return Migration(run=run, state="applied", status=0), None
@@ -62,7 +63,7 @@ def _read_back(
         )
         printed = shell_for(access, site.host).run(log).stdout
         if outcome.status:
-            failure = StepFailed(site, "migrate", f"it exited {outcome.status}")
+            failure = StepFailed(site, MIGRATE, f"it exited {outcome.status}")
         failure.output = printed
     return outcome, failure
 

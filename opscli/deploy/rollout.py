@@ -15,7 +15,7 @@ from opscli.deploy.journal import Begin, End, Ending, Migration, Record
 from opscli.deploy.migration import migrate, outcome_unknown
 from opscli.deploy.narration import NOT_REVERSED
 from opscli.deploy.order import Assessment, Order, assess
-from opscli.deploy.schedule import prunable, waves_of
+from opscli.deploy.schedule import litter, prunable, waves_of
 from opscli.deploy.worksite import StepFailed, Worksite
 from opscli.errors import Failed, Interrupted, Invalid, OpsError, OutcomeUnknown, Unreachable
 from opscli.hosts.fanout import fan_out
@@ -123,12 +123,13 @@ class Rollout:
             skipped=tuple(self._deployment.skipped),
             ignored=tuple(order.ignored),
             migrates_on=self._deployment.migrator.name if self._schedule.migrates else None,
+            migrated=self._fleet.history.has_migrated(self._release),
         )
 
         def stage(work: Worksite) -> None:
             record = replace(begin, fallback=work.previous)
             if archive and work.site in self._schedule.uploads:
-                work.upload(archive, first=[record])
+                work.upload(archive, record, litter(self._fleet, work.site.name))
             else:
                 work.note(record)
 

@@ -158,6 +158,17 @@ def _not_a_target(deployment: Deployment, fleet: Fleet, asked: str) -> Refused |
     return Invalid("unknown_name", message, suggest(asked, verified))
 
 
+def litter(fleet: Fleet, host: str) -> list[str]:
+    """What failed runs left. It goes before an upload, so that failures cannot fill the disk."""
+    survey = fleet.surveys[host]
+    if survey.mid_move:  # its services may still run from any of them
+        return []
+    worthy = {run.release for run in fleet.history.runs if run.succeeded}
+    return sorted(
+        (survey.ready | survey.partial) - worthy - {survey.current, fleet.last_good(host)}
+    )
+
+
 def prunable(fleet: Fleet, host: str, schedule: Schedule, keep: int) -> list[str]:
     """Once `schedule` has succeeded. Only folders that opscli made are ever removed."""
     history, release = fleet.history, schedule.release

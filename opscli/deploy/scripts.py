@@ -37,7 +37,7 @@ _FUNCTIONS = {
   cat >.opscli/upload && sum=$($hasher <.opscli/upload) || return
   [ "${sum%% *}" = "$2" ] || { echo "the upload's SHA-256 is ${sum%% *}, not $2" >&2; return 1; }
   mkdir "releases/$1" && TAR_OPTIONS= tar "-xmo$3f" .opscli/upload -C "releases/$1" &&
-    chmod u+w,+rx "releases/$1\"""",
+    chmod u+w,+rx "releases/$1" || { rm -rf "releases/$1"; return 1; }""",
     # Arguments: release, then paths. Those that end in / are folders.
     "share": """release=$1
   shift

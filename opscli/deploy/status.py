@@ -10,7 +10,7 @@ from opscli.errors import Invalid, OpsError
 from opscli.hosts.fanout import fan_out
 from opscli.safety.access import ReadAccess
 from opscli.safety.plan import ReadPlan, Result, Step
-from opscli.services.lock_holders import Holder
+from opscli.services.lock_holders import MIGRATE, Holder
 from opscli.wording import counted, listed
 
 
@@ -153,8 +153,8 @@ def _result(run: Run, holders: Sequence[Holder]) -> str:
 def _migration(run: Run, holders: Sequence[Holder]) -> str | None:
     if run.migration is None:
         return None
-    steps = [step for holder in _of(run, holders) for step in holder.steps]
-    running = run.migration.state == "unknown" and any(each.startswith("migrate") for each in steps)
+    steps = [step.name for holder in _of(run, holders) for step in holder.steps]
+    running = run.migration.state == "unknown" and MIGRATE in steps
     return "running" if running else run.migration.state
 
 

@@ -49,12 +49,13 @@ class Worksite:
     def note(self, *records: Record) -> None:
         self.run("record", [_noting(record) for record in records])
 
-    def upload(self, archive: Archive, first: Sequence[Record]) -> None:
+    def upload(self, archive: Archive, first: Record, litter: Sequence[str]) -> None:
         release = archive.release
         ready: list[Call] = [("mark_ready", release, archive.digest)]
         calls: list[Call] = [
-            *map(_noting, first),
             ("lay_out",),
+            *([("discard", *litter), ("forget", *litter)] if litter else []),
+            _noting(first),
             ("discard", release),
             ("receive", release, archive.digest, archive.tar_flag),
             ("share", release, *self.site.shared),

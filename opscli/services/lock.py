@@ -35,15 +35,13 @@ from opscli.hosts.templates import fill, variables_of
 from opscli.safety.access import ReadAccess, WriteAccess
 from opscli.safety.plan import Effect
 from opscli.services import lock_scripts
-from opscli.services.lock_holders import VERSION, Holder, holders_in
+from opscli.services.lock_holders import MIGRATE, VERSION, Holder, holders_in
 from opscli.services.lock_scripts import LOST as LOST
 from opscli.units import Duration
 from opscli.wording import shortened
 
 # Two claims that meet both withdraw. Within this time, one of them wins.
 _TIE_BREAK = 8.0
-# A killed client's last short step needs a moment to end.
-_LAST_STEP = 3.0
 
 
 @dataclass(frozen=True)
@@ -244,41 +242,10 @@ def held(access: ReadAccess, place: Place, holders: Sequence[Holder]) -> Refused
     if not holders:
         return Refused("lock_held", f"{subject}: it cannot be claimed.", f"Look at {place.folder}.")
     holder = max(holders, key=lambda each: (bool(each.steps), each.state == "held"))
-    if holder.steps:
-        hint = "No one can take over while a step runs. Wait for it with --wait 10m."
-    else:
-        hint = (
-            "Wait for it with --wait 10m. If its holder is gone: "
-            f"opscli --write deploy unlock --env {access.env.name} {place.service}"
-        )
+    unlock = f"opscli --write deploy unlock --env {access.env.name} {place.service}"
+    hint = "Wait for it with --wait 10m."
+    if not holder.steps:
+        hint += f" If its holder is gone: {unlock}"
+    elif all(step.name != MIGRATE for step in holder.steps):
+        hint += f" If that step hangs: {unlock} --stop-steps"
     return Refused("lock_held", f"{subject} by {holder}.", hint, lock=holder.facts())
-
-
-def break_lock(access: WriteAccess, places: Sequence[Place]) -> list[Holder]:
-    """Revokes the claims on the hosts that answer, unless a step is running on any of them."""
-    patience = Deadline(access.options.wait or _LAST_STEP)
-    while True:
-        seen = fan_out(places, lambda place: place.holders(access))
-        busy = [each for each in seen if any(holder.steps for holder in each.value or ())]
-        if not busy:
-            break
-        if not patience.left:
-            raise held(access, busy[0].item, busy[0].unwrap())
-        pause(0.2)
-
-    def revoke(claim: tuple[Place, Holder]) -> Holder:
-        place, holder = claim
-        output = place.run(access, "write", lock_scripts.REVOKE, holder.token)
-        if not output.ok:
-            message = f"Cannot unlock {place.host_name}: {output.tail(2)}"
-            raise Failed("lock_failed", message, f"Look at {place.folder}.")
-        return holder
-
-    claims = [(each.item, holder) for each in seen for holder in each.value or ()]
-    revoked = [outcome.unwrap() for outcome in fan_out(claims, revoke)]
-    errors = [each.error for each in seen if each.error]
-    if len(errors) == len(places):
-        raise errors[0]
-    for error in errors:
-        access.warn(f"{error.message} A lock there ends with its lease.")
-    return revoked

@@ -8,6 +8,18 @@ from opscli.units import Duration
 from opscli.wording import listed, shortened
 
 VERSION = 1
+# The one step that is never stopped: half a migration is worse than a held lock.
+MIGRATE = "migrate"
+
+
+@dataclass(frozen=True)
+class RunningStep:
+    name: str
+    pid: str
+    file: str
+
+    def __str__(self) -> str:
+        return f"{self.name or 'a step'} (process {self.pid})"
 
 
 @dataclass
@@ -19,7 +31,7 @@ class Holder:
     state: str = "released"
     age: int | None = None
     expires_in: int = 0
-    steps: list[str] = field(default_factory=list)
+    steps: list[RunningStep] = field(default_factory=list)
 
     @property
     def who(self) -> str:
@@ -35,7 +47,7 @@ class Holder:
             "state": self.state,
             "age_seconds": self.age,
             "expires_in_seconds": self.expires_in,
-            "running": self.steps,
+            "running": list(map(str, self.steps)),
         }
 
     def __str__(self) -> str:
@@ -43,7 +55,7 @@ class Holder:
         if self.age is not None:
             text += f" for {Duration(self.age)}"
         if self.steps:
-            return f"{text}; {listed(self.steps)} is still running"
+            return f"{text}; {listed(map(str, self.steps))} is still running"
         if self.state == "expired":
             return f"{text}; its lease has ended"
         return f"{text}; unless renewed, its lease ends in {Duration(self.expires_in)}"
@@ -58,10 +70,10 @@ def holders_in(report: str, host: str) -> list[Holder]:
                 _, token, pid, _ = name.split(".", 3)
                 record = _record(version, rest)
                 holder = found.setdefault(token, Holder(host, token, record))
-                holder.steps.append(f"{record.get('step') or 'a step'} (process {pid})")
+                holder.steps.append(RunningStep(record.get("step", ""), pid, name))
             case [state, name, age, idle, version, rest] if name.startswith("claim."):
                 token, lease = name.removeprefix("claim."), rest.partition(" ")[0]
-                left = max(int(lease or 0) - int(idle), 0)
+                left = max(int(lease) - int(idle), 0)
                 found[token] = Holder(host, token, _record(version, rest), state, int(age), left)
     return list(found.values())
 

@@ -9,13 +9,13 @@ step.TOKEN.PID.BORN   a process that works under that claim, for as long as that
 Hosts have no common compare-and-swap, so everyone writes first and looks second. Of two claims,
 at least one sees the other. A step writes its file and then looks for its claim, and a successor
 removes the claim and then looks for steps, so at least one of them gives way. Only the host's
-clock is read.
+clock is read. A file counts even if it is empty, so a service on a full disk can be restarted.
 """
 
 import shlex
 
 LOST = 75
-LOST_MESSAGE = "the lock is no longer ours, or its disk is full"
+LOST_MESSAGE = "the lock was taken over or removed"
 RETRY = 76
 
 # A process's start time, which tells it from a later one with its id. Empty once it has ended.
@@ -56,7 +56,7 @@ examine() {
   [ -f "$1" ] || return
   renewed=$(stat -c %Y "$1" 2>/dev/null || stat -f %m "$1" 2>/dev/null) || return
   read -r since version lease record <"$1"
-  case $since$lease in ''|*[!0-9]*) since=$renewed version=1 lease=5 record={} ;; esac
+  case $since$lease in ''|*[!0-9]*) since=$renewed version=1 lease=30 record={} ;; esac
   state=claiming
   [ ! -f "won.${1#claim.}" ] || state=held
   [ $((now - renewed)) -le "$lease" ] || state=expired
@@ -82,7 +82,8 @@ ACQUIRE = (
 [ -d "$folder" ] || mkdir -p ${{5:+-m "$5"}} "$folder" || exit
 now=$(date +%s)
 set -C
-enter && printf '%s %s\\n' "$now" "$4" >"claim.$token" || exit {RETRY}
+enter || exit {RETRY}
+printf '%s %s\\n' "$now" "$4" >"claim.$token" || [ -f "claim.$token" ] || exit {RETRY}
 steps >/dev/null
 taken=
 for claim in claim.*; do
@@ -125,13 +126,25 @@ rm -f "claim.$2" "won.$2" && sweep
 )
 
 
+# $2: a step's file. Another account's file names a process that is not ours to end.
+STOP = (
+    _FUNCTIONS
+    + """enter && running "$2" || exit 0
+[ -O "$2" ] || { echo 'the step belongs to another account' >&2; exit 1; }
+group=$(ps -o pgid= -p "${rest%%.*}") || exit
+kill -KILL "-${group##* }"
+"""
+)
+
+
 def guard(folder: str, token: str, record: str) -> str:
     """Goes in front of a script. It leaves the script's arguments and folder as they were."""
     place = f'"$HOME"{shlex.quote(folder[1:])}' if folder.startswith("~/") else shlex.quote(folder)
     return f"""{_BORN}opscli_birth $$
+opscli_step={place}/step.{token}.$$.$opscli_born
 set -C
-{{ printf '%s\\n' {shlex.quote(record)} >{place}/"step.{token}.$$.$opscli_born"; }} 2>/dev/null &&
-  [ -n "$opscli_born" ] && [ -f {place}/claim.{token} ] ||
+{{ printf '%s\\n' {shlex.quote(record)} >"$opscli_step"; }} 2>/dev/null
+[ -n "$opscli_born" ] && [ -f "$opscli_step" ] && [ -f {place}/claim.{token} ] ||
   {{ echo 'opscli: {LOST_MESSAGE}' >&2; exit {LOST}; }}
 set +C
 """

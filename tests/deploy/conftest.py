@@ -72,6 +72,8 @@ class Target:
 
 
 class Cluster:
+    hooks = HOOKS
+
     def __init__(self, project, ssh, supervisors):
         self.project, self.ssh, self.supervisors = project, ssh, supervisors
         self.hosts = []
@@ -179,3 +181,6 @@ def cluster(project, ssh, supervisors):
     yield started
     for host in started.hosts:
         host.let_go()
+        for program in ("api", "worker"):
+            host.daemon.stop(program)
+        host.daemon.process.kill()  # a polite stop takes it seconds

@@ -3,7 +3,6 @@ import subprocess
 
 import pytest
 
-from tests.support.deploys import HOOKS
 from tests.support.supervisor import fetch
 
 WORKER = """[services.worker]
@@ -15,7 +14,7 @@ settle = "0s"
 
 
 def test_all_hosts_are_prepared_then_one_migrates_then_the_canary_goes_first(cluster):
-    hosts = cluster.start(3, HOOKS + '\nbatch = "100%"')
+    hosts = cluster.start(3, cluster.hooks + '\nbatch = "100%"')
     reply = cluster.deploy("v1")
 
     assert reply.code == 0, reply
@@ -58,7 +57,7 @@ def test_good_failed_good_rollback_ends_on_the_first(cluster):
     assert (reply.code, reply.error["code"]) == (1, "rolled_back")
     assert "Migrations are not reversed" in reply.error["message"]
     assert reply.data["failed"]["step"] == "restart api"
-    assert "starting v2" in reply.data["failed"]["log"][-1]
+    assert "starting v2" in str(reply.data["failed"]["log"])
     assert {row["release"] for row in reply.data["hosts"]} == {first}
     assert cluster.visits("switch") == ["web1 switch"] * 2
     assert cluster.served() == ["v1", "v1"]
@@ -155,7 +154,7 @@ def test_a_hook_that_overruns_is_ended_and_its_output_is_reported_without_secret
 
 def test_companions_share_the_release_and_restart_after_what_they_need(cluster):
     roles = {"web1": ["jobs"], "web2": ["web", "jobs"]}
-    web1, web2 = cluster.start(2, HOOKS + '\nwith = ["worker"]', more=WORKER, roles=roles)
+    web1, web2 = cluster.start(2, cluster.hooks + '\nwith = ["worker"]', more=WORKER, roles=roles)
     cluster.deployed("v1")
 
     order = ["web2 migrate", "web2 restart", "web2 restart", "web1 restart"]
@@ -239,3 +238,11 @@ def test_a_layout_that_cannot_be_switched_safely_is_refused(cluster, problem):
         web2.path.symlink_to(web1.path)
     assert cluster.deploy("v1").error["code"] == problem
     assert cluster.visits("upload") == []
+
+
+def test_failed_releases_do_not_pile_up(cluster):
+    (web1,) = cluster.start(1, 'prepare = ["test ! -e broken"]')
+    cluster.deployed("v1")
+    for version in ("v2", "v3"):
+        assert cluster.deploy(version, broken="").code == 1
+    assert web1.releases == ["v1", "v3"]

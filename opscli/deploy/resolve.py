@@ -1,10 +1,10 @@
-"""deploy unlock and deploy resolve: what a person settles after an interruption."""
+"""deploy resolve: a person says what became of a migration whose outcome is unknown."""
 
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 
-from opscli.deploy.deployment import Deployment, deployment_of, owner_named
+from opscli.deploy.deployment import Deployment, deployment_of
 from opscli.deploy.fleet import Fleet, survey_fleet
 from opscli.deploy.journal import Migration, MigrationState, Run
 from opscli.deploy.order import stale
@@ -13,51 +13,10 @@ from opscli.errors import Invalid, Refused
 from opscli.hosts.fanout import fan_out
 from opscli.safety.access import ReadAccess, WriteAccess
 from opscli.safety.plan import Result, Step, WritePlan
-from opscli.services.lock import Place, break_lock, locked, place_of, signature
+from opscli.services.lock import locked, signature
 from opscli.wording import listed
 
 _VERDICTS: dict[str, MigrationState] = {"applied": "applied", "not-applied": "failed"}
-
-
-def plan_unlock(access: ReadAccess, name: str) -> WritePlan:
-    owner = owner_named(access, name)
-    if owner.deploy:
-        deployment = deployment_of(access, name)
-        hosts, targets = [site.host for site in deployment.sites], deployment.service_names
-    else:
-        hosts, targets = access.env.hosts_in(owner.role), [name]
-    places = [place_of(access, owner, host) for host in hosts]
-    why = "its holder, if still alive, stops at its next step"
-    plan = WritePlan(
-        steps=[
-            Step(
-                f"Remove {owner.name}'s lock on {host.name}, unless a step runs",
-                host.name,
-                "write",
-                why,
-            )
-            for host in hosts
-        ],
-        targets=targets,
-        run=partial(_unlock, places),
-        because=f"Unlocking {owner.name} stops whoever holds its lock",
-    )
-
-    def preview() -> WritePlan:
-        seen = fan_out(places, lambda place: place.holders(access))
-        locks = [holder.facts() for each in seen for holder in each.value or ()]
-        unchecked = [each.error.message for each in seen if each.error]
-        return replace(plan, details={"locks": locks, "unchecked": unchecked})
-
-    return replace(plan, preview=preview)
-
-
-def _unlock(places: Sequence[Place], access: WriteAccess) -> Result:
-    removed, name = break_lock(access, places), places[0].service
-    headline = f"Unlocked {name}." if removed else f"{name} was not locked."
-    data = {"service": name, "unlocked": [holder.facts() for holder in removed]}
-    holders = sorted({holder.who for holder in removed})
-    return Result(data, "unlocked", headline, audit={"holders": holders})
 
 
 def plan_resolve(
