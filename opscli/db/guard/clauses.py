@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from itertools import takewhile
 
 from opscli.db.guard.code import Code
 from opscli.db.guard.verdict import Concern
@@ -12,6 +13,10 @@ _PLANNER_SETTINGS = keywords("""
     sort_buffer_size join_buffer_size group_concat_max_len cte_max_recursion_depth time_zone
     div_precision_increment
 """)
+_TIMEOUTS = {"max_execution_time": 0.001, "max_statement_time": 1}  # their units, in seconds
+_LIMITING_HINT = re.compile(
+    r"(max_(?:execution|statement)_time|set_var|resource_group)\s*+\(?\s*+([\w.]*+)"
+)
 _LOCKS = (("FOR", "UPDATE"), ("FOR", "SHARE"), ("FOR", "NO", "KEY"), ("FOR", "KEY", "SHARE"))
 
 
@@ -22,7 +27,7 @@ def in_clauses(code: Code, *, into_variables: bool = False) -> Iterator[Concern]
     for at, key in enumerate(code.keys):
         if key == "FOR" and any(tuple(code.keys[at : at + len(lock)]) == lock for lock in _LOCKS):
             yield _lock(f"FOR {code.keys[at + 1]}".replace("NO", "NO KEY UPDATE"))
-        elif key == "INTO" and at + 1 not in targets and code.key(at - 1) != "MERGE":
+        elif key == "INTO" and at + 1 not in targets and code.key(at - 1) not in ("MERGE", "AS"):
             if mysql and code.key(at + 1) in ("OUTFILE", "DUMPFILE"):
                 reason = f"INTO {code.keys[at + 1]} writes a file on the server"
                 yield Concern("admin", reason, "To save a result: opscli db export")
@@ -56,19 +61,21 @@ def _in_mysql_clause(code: Code, at: int) -> Iterator[Concern]:
         yield Concern("admin", "PROCEDURE hands the result to server code")
 
 
-def in_hints(code: Code, timeout: float) -> Iterator[Concern]:
-    """An optimizer hint may steer the plan, or shorten the `timeout`."""
+def in_settings(code: Code, timeout: float) -> Iterator[Concern]:
+    """A hint, or MariaDB's SET STATEMENT, may steer the plan or shorten the `timeout`."""
+    for name, value in _settings(code):
+        seconds = float(value) if re.fullmatch(r"[0-9]{1,9}(\.[0-9]+)?", value) else 0
+        if name not in _PLANNER_SETTINGS and not 0 < seconds * _TIMEOUTS.get(name, 0) <= timeout:
+            reason = f"{name} overrides the limits of the session"
+            yield Concern("admin", reason, "Leave it out; --timeout sets the deadline.")
+
+
+def _settings(code: Code) -> Iterator[tuple[str, str]]:
     for hint in code.hints:
-        pattern = r"(MAX_(?:EXECUTION|STATEMENT)_TIME|SET_VAR|RESOURCE_GROUP)\s*+\(?\s*+(\w*+)(.?)"
-        for name, argument, closing in re.findall(pattern, hint.text.upper()):
-            if name == "SET_VAR" and argument.lower() in _PLANNER_SETTINGS:
-                continue
-            milliseconds = int(argument) if re.fullmatch("[0-9]{1,9}", argument) else 0
-            if (
-                name == "MAX_EXECUTION_TIME"
-                and closing == ")"
-                and 0 < milliseconds <= timeout * 1e3
-            ):
-                continue
-            reason = f"the hint {name} overrides the limits of the session"
-            yield Concern("admin", reason, "Leave the hint out; --timeout sets the deadline.")
+        for name, argument in _LIMITING_HINT.findall(hint.text.lower()):
+            yield (argument, "") if name == "set_var" else (name, argument)
+    if code.keys[:2] == ["SET", "STATEMENT"]:
+        for at in takewhile(lambda at: code.keys[at] != "FOR", code.siblings(2)):
+            if code.keys[at - 1] in ("STATEMENT", ","):
+                is_literal = code.key(at + 3) in (",", "FOR")
+                yield code.tokens[at].text.lower(), code.tokens[at + 2].text if is_literal else ""

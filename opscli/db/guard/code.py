@@ -6,6 +6,7 @@ This is no parser. Where a name might be a table or a call, it is taken for one.
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import takewhile
 from typing import NamedTuple
 
 from opscli.db.lexer import Dialect, Token, keywords, name_of
@@ -26,7 +27,7 @@ class Reference(NamedTuple):
     name: str
     first: int  # indexes of its tokens
     last: int
-    scope: int = -1  # the index of the SELECT whose FROM holds it
+    scope: int = -1  # the index of the bracket that holds its query
     bracketed: bool = False  # in a join between parentheses
     inserted: bool = False  # the target of an INSERT
 
@@ -111,14 +112,16 @@ class Code:
             return following == "INTO"
         if key == "DELETE":
             return following == "FROM" and before not in _BEFORE_A_VALUE
-        return before not in _BEFORE_A_VALUE and "SET" in self.keys[at + 2 : at + 14]
+        target = takewhile(",".__ne__, self.keys[at + 2 : at + 14])
+        return before not in _BEFORE_A_VALUE and "SET" in target
 
     @cached_property
     def calls(self) -> list[Reference]:
         """Every name before a parenthesis."""
         found = []
         for at in range(len(self) - 1):
-            if self.keys[at + 1] == "(" and self.is_name(at):
+            grouping = self.keys[at] == "SETS" and self.key(at - 1) == "GROUPING"
+            if self.keys[at + 1] == "(" and self.is_name(at) and not grouping:
                 qualified = self.key(at - 1) == "." and self.is_name(at - 2)
                 schema = self.name(at - 2) if qualified else None
                 found.append(Reference(schema, self.name(at), at - 2 * qualified, at))
@@ -141,7 +144,7 @@ class Code:
 
     @property
     def star_scopes(self) -> dict[int, int]:
-        """For each `*`, the index of the SELECT that it is in."""
+        """For each `*`, the index of the bracket that holds its query."""
         return self._outline[1]
 
     @cached_property
@@ -154,18 +157,20 @@ class Code:
         while at < len(self):
             key, level = self.keys[at], levels[-1]
             if key in _OPENERS:
-                levels.append(_Level(level.scope, in_from=expecting, bracketed=expecting))
+                scope = level.scope if expecting else at
+                levels.append(_Level(scope, in_from=expecting, bracketed=expecting))
                 at += key == "{" and expecting  # ODBC's { OJ a JOIN b }
             elif key in _CLOSERS:
                 levels, expecting = levels[:-1] or levels, False
             elif key == ";":
                 levels, expecting = [_Level(query=True)], False
             elif key == "SELECT" or (expecting and self._opens_a_query(at)):
-                levels[-1], expecting = _Level(scope=at, query=True), False
+                scope = at - 1 if expecting else level.scope
+                levels[-1], expecting = _Level(scope, query=True), False
             elif expecting and key in _BEFORE_A_TABLE[self.dialect.engine]:
                 pass
-            elif expecting and key == "OR":  # UPDATE OR REPLACE
-                at += 1
+            elif expecting and (key == "OR" or self.keys[at : at + 2] == ["IF", "EXISTS"]):
+                at += 1  # UPDATE OR REPLACE t, ALTER TABLE IF EXISTS t
             elif expecting and key != "TABLE" and self.may_be_name(at):
                 reference = self._reference(at, level, inserting)
                 relations.append(reference)
@@ -200,6 +205,8 @@ class Code:
         before, key = self.key(at - 1), self.keys[at]
         if key in (",", "JOIN") or (key == "STRAIGHT_JOIN" and self.dialect.mysql_family):
             return level.in_from
+        if self.key(at + 1) == ",":
+            return False  # in PostgreSQL any keyword can label a column
         if key == "FROM":
             compares = before == "DISTINCT" and self.key(at - 2) in ("IS", "NOT")
             brings = level.query and not compares
@@ -224,6 +231,6 @@ class Code:
             return self.key(at + 1) == "BY" and before != "FOR"  # USE INDEX FOR ORDER BY
         if key == "SET":
             return self.dialect.engine != "postgresql" and before not in ("CHARACTER", "CHAR")
-        if key == "RETURNING":
-            return self.dialect.engine == "postgresql"
+        if key in ("RETURNING", "EXCEPT", "INTERSECT"):
+            return not self.dialect.mysql_family
         return key in ("WHERE", "HAVING", "LIMIT", "UNION")

@@ -6,7 +6,7 @@ from functools import cache
 from typing import Any
 
 from opscli.db.guard import mysql, postgresql, sqlite
-from opscli.db.guard.clauses import in_clauses, in_hints
+from opscli.db.guard.clauses import in_clauses, in_settings
 from opscli.db.guard.code import Code
 from opscli.db.guard.shape import Shape, lacks_where, shape_of
 from opscli.db.guard.verdict import VOUCH, Catalog, Concern, Source, Statement
@@ -94,7 +94,7 @@ def _shaped(piece: Piece, dialect: Dialect) -> tuple[Code, Shape]:
 
 def _judged(catalog: Catalog, piece: Piece, code: Code, shape: Shape, policy: Policy) -> Statement:
     sources, reached = _look_through(catalog, code, policy)
-    concerns = [*in_clauses(code), *in_hints(code, policy.limits.timeout), *reached]
+    concerns = [*in_clauses(code), *in_settings(code, policy.limits.timeout), *reached]
     plans_safely = shape.only_plans and not code.dialect.mysql_family
     if shape.effect == "rows" or plans_safely:
         concerns = [concern for concern in concerns if concern.level != "rows"]

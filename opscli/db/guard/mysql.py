@@ -128,7 +128,9 @@ def _calls(code: Code) -> Iterator[Reference]:
     """Without the names whose parenthesis lists columns."""
     listing = code.common_tables | {table.last for table in code.relations if table.inserted}
     for call in code.calls:
-        if call.last not in listing and code.key(call.first - 1) not in ("AS", ")"):
+        before = code.tokens[call.first - 1]
+        follows_a_value = call.first and (before.key in ("AS", ")") or before.kind == "string")
+        if call.last not in listing and not follows_a_value:
             yield call
 
 

@@ -9,7 +9,7 @@ RESERVED = keywords("""
     bigint smallint tinyint mediumint interval join key like limit match mod not numeric on or
     partition real regexp return rlike select sql_big_result sql_calc_found_rows sql_small_result
     straight_join then union using values varbinary varchar when where while xor leading trailing
-    both to
+    both to group into update
 """)
 # With the harmless functions that they all have. No stored function can take the place of one,
 # so the catalog need not be asked.
@@ -42,7 +42,7 @@ CERTAIN = RESERVED | keywords("""
 USUAL = keywords("""
     against analyse any columns cube datetime escape except intersect lateral nchar nvarchar of
     offset over rollup sets some sounds until value bit text blob enum set system bernoulli zone
-    sql_buffer_result sql_cache sql_no_cache do qualify
+    sql_buffer_result sql_cache sql_no_cache do qualify returning
     add_months any_value bin_to_uuid binlog_gtid_pos chr column_add column_check column_create
     column_delete column_exists column_get column_json column_list crc32c cume_dist current_role
     decode decode_histogram decode_oracle dense_rank encode etag first_value format_bytes
@@ -50,7 +50,8 @@ USUAL = keywords("""
     json_array_intersect json_arrayagg json_compact json_detailed json_equals json_exists
     json_key_value json_loose json_merge json_normalize json_object_filter_keys
     json_object_to_array json_objectagg json_overlaps json_pretty json_query json_schema_valid
-    json_schema_validation_report json_storage_free json_storage_size json_table json_value kdf last_insert_id
+    json_schema_validation_report json_storage_free json_storage_size json_table json_value kdf
+    last_insert_id
     lag last_value lastval lead lengthb lpad_oracle ltrim_oracle md5 median natural_sort_key
     nth_value ntile nvl nvl2 percent_rank percentile_cont percentile_disc ps_current_thread_id
     ps_thread_id random_bytes rank regexp_instr regexp_like regexp_replace regexp_substr

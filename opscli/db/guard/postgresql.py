@@ -12,14 +12,12 @@ from opscli.db.guard import postgresql_queries as queries
 from opscli.db.guard.code import Code, Reference
 from opscli.db.guard.postgresql_functions import (
     FIRST_USER_OID,
-    SEARCH_EVERYWHERE,
     builtin,
     expression,
     stored,
 )
 from opscli.db.guard.postgresql_queries import name_array, oid_array
 from opscli.db.guard.verdict import VOUCH, Catalog, Concern, Source, is_vouched, secret_catalog
-from opscli.db.lexer import plain_text_of
 from opscli.safety.policy import Policy
 
 _IMPLIED_OPERATORS = {
@@ -114,13 +112,18 @@ def _meant(
         (reference.schema and _cut(reference.schema).replace('"', ""), _cut(reference.name))
         for reference in references
     }
-    anywhere = source.schema == SEARCH_EVERYWHERE
     return [
         each
         for each in found
         if (each.schema.replace('"', ""), each.name) in named
-        or ((None, each.name) in named and (each.visible or anywhere))
+        or ((None, each.name) in named and _is_sought(each, source.schema))
     ]
+
+
+def _is_sought(found: _Found, search_path: str | None) -> bool:
+    if search_path is None or "$user" in search_path or found.schema == "pg_catalog":
+        return found.visible or search_path is not None
+    return found.schema.lower() in search_path.lower()
 
 
 def _relation(
@@ -128,7 +131,7 @@ def _relation(
 ) -> Iterator[Concern | Source]:
     name = relation.name
     if relation.oid < FIRST_USER_OID or relation.kind == "t":
-        yield from _server_relation(catalog, source, relation)
+        yield from _server_relation(source, relation)
         return
     vouched = is_vouched(policy.read.functions, relation.schema, name)
     if relation.kind in ("v", "m"):
@@ -144,28 +147,9 @@ def _relation(
                 yield Concern("admin", reason, VOUCH)
 
 
-def _server_relation(catalog: Catalog, source: Source, relation: _Found) -> Iterator[Concern]:
+def _server_relation(source: Source, relation: _Found) -> Iterator[Concern]:
     code, name = source.code, relation.name
-    if name in builtins.SECRET_RELATIONS or name == "pg_subscription" or relation.kind == "t":
+    if name in builtins.SECRET_RELATIONS or relation.kind == "t":
         yield secret_catalog(name)
-    elif name == "pg_stats" and not _picks_user_tables(code):
-        if catalog.fetch(queries.SAMPLED_SECRETS):
-            hint = "Name the table first: SELECT … FROM pg_stats WHERE tablename = 'orders' AND …"
-            yield Concern("secret", "pg_stats holds samples of this server's password hashes", hint)
     elif code.changes and relation.schema == "pg_catalog":
         yield Concern("admin", f"{name} belongs to the server itself")
-
-
-def _picks_user_tables(code: Code) -> bool:
-    """Whether it is `… FROM pg_stats WHERE tablename = 'literal' [AND …]`, and no more."""
-    if len(code.relations) != 1 or "OR" in code.keys or "WHERE" not in code.keys:
-        return False
-    table = code.relations[0]
-    at = next((i for i in range(table.last, table.last + 4) if code.key(i) == "WHERE"), len(code))
-    at += 3 if code.key(at + 2) == "." else 1
-    if at + 2 >= len(code) or code.tokens[at].text.lower() not in ("tablename", "schemaname"):
-        return False
-    value = plain_text_of(code.tokens[at + 2]) or "pg_"
-    ends = code.key(at + 3) in (";", "AND", "ORDER", "LIMIT", "GROUP")
-    alone = code.key(table.first - 1) == "FROM" and code.keys[at + 1] == "="
-    return alone and ends and not value.startswith("pg_")

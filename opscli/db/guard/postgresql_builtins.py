@@ -63,6 +63,6 @@ ACTING_LIBRARIES = keywords("dblink adminpack pg_surgery")
 
 SECRET_RELATIONS = keywords("""
     pg_authid pg_shadow pg_user_mapping pg_user_mappings _pg_user_mappings user_mapping_options
-    pg_statistic pg_hba_file_rules pg_ident_file_mappings pg_file_settings
+    pg_subscription pg_statistic pg_hba_file_rules pg_ident_file_mappings pg_file_settings
 """)
 SECRET_FUNCTIONS = keywords("pg_hba_file_rules pg_ident_file_mappings pg_show_all_file_settings")

@@ -1,5 +1,6 @@
 """PostgreSQL's functions: compiled ones by their label, the others by their bodies."""
 
+import re
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import Literal, NamedTuple
@@ -13,7 +14,6 @@ from opscli.db.lexer import plain_text_of, tokenize
 from opscli.safety.policy import Policy
 
 FIRST_USER_OID = 16384
-SEARCH_EVERYWHERE = "*"  # the schema of a source that sets its own search_path
 
 
 class _Function(NamedTuple):
@@ -25,7 +25,7 @@ class _Function(NamedTuple):
     kind: str
     body: str
     library: str
-    settings: str
+    settings: str | None
     defaults: str
     in_extension: str
     stands_for: str | None  # oids: an aggregate's parts, or the built-in behind another name
@@ -110,12 +110,13 @@ def _function(source: Source, function: _Function, policy: Policy) -> Iterator[C
         default = expression(source, "rule", f"a default of {name}()", function.defaults)
         yield replace(default, excused=vouched)
     shipped = function.in_extension == "true"
-    readable = "standard_conforming_strings" not in function.settings
+    readable = "standard_conforming_strings" not in (function.settings or "")
     if function.language in ("sql", "plpgsql") and readable:
         dialect = source.code.dialect
         code = Code(tokenize(function.body, dialect), dialect)
         concerns = list((in_sql_body if function.language == "sql" else in_plpgsql_body)(code))
-        schema = SEARCH_EVERYWHERE if "search_path" in function.settings else source.schema
+        path = re.search("^search_path=(.*)", function.settings or "", re.MULTILINE)
+        schema = path[1] if path else source.schema
         excused = vouched or (shipped and function.volatility == "i")
         yield Source(code, "function", f"{name}()", schema, excused, concerns)
     elif vouched:

@@ -50,7 +50,7 @@ UNION ALL SELECT 'an operator class', amproc::oid, '' FROM pg_catalog.pg_amproc,
 WHERE oid >= 16384 AND amproclefttype >= 16384 AND amproclefttype = ANY (types)"""
 
 FUNCTION_DETAILS = """SELECT p.oid, proname::text, nspname::text, lanname::text, provolatile::text,
-  prokind::text, {body}, coalesce(probin, ''), coalesce(proconfig::text, ''),
+  prokind::text, {body}, coalesce(probin, ''), pg_catalog.array_to_string(proconfig, E'\\n'),
   coalesce(pg_catalog.pg_get_expr(proargdefaults, 0), ''),
   EXISTS (SELECT FROM pg_catalog.pg_depend WHERE objid = p.oid AND deptype = 'e'
     AND classid = 'pg_catalog.pg_proc'::pg_catalog.regclass)::text,
@@ -72,9 +72,6 @@ SELECT 'foreign', relname::text, '' FROM pg_catalog.pg_class JOIN family USING (
 WHERE relkind = 'f'
 UNION ALL SELECT 'policy', polname::text, pg_catalog.pg_get_expr(polqual, polrelid)
 FROM pg_catalog.pg_policy WHERE polrelid = {oid} AND polqual IS NOT NULL AND polcmd IN ('r', '*')"""
-SAMPLED_SECRETS = """SELECT 1 FROM pg_catalog.pg_stats WHERE schemaname = 'pg_catalog'
-AND attname IN ('rolpassword', 'umoptions', 'subconninfo')
-AND (most_common_vals IS NOT NULL OR histogram_bounds IS NOT NULL)"""
 
 
 def name_array(names: Iterable[str]) -> str:

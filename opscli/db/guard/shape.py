@@ -110,6 +110,9 @@ def _mysql_read(code: Code) -> Shape | None:
     verb, second = code.key(0), code.key(1)
     if verb == "HELP" or (verb, second) == ("XA", "RECOVER"):
         return Shape(verb, "read", names_only=True)
+    if (verb, second) == ("SET", "STATEMENT") and not code.changes:
+        start = next((at + 1 for at in code.siblings(2) if code.keys[at] == "FOR"), 0)
+        return Shape("SELECT", "read") if code.key(start) in QUERIES else None
     if verb == "CHECKSUM":
         return Shape(verb, "read")
     explained = QUERIES - {"TABLE"} | _CHANGES | {"FORMAT"}

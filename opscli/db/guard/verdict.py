@@ -43,7 +43,7 @@ class Source:
     code: Code
     kind: Literal["statement", "view", "function", "rule"] = "statement"
     name: str = ""
-    # Where its unqualified names are sought, if not where the session seeks them.
+    # Where its unqualified names are sought, if not the session's place: a schema or search_path.
     schema: str | None = None
     # It does not run, or is vouched for: only what it discloses matters.
     excused: bool = False

@@ -9,7 +9,7 @@ from opscli.db.guard.mysql_builtins import SERVER_SCHEMAS
 from opscli.db.guard.verdict import Catalog, Source
 from opscli.db.hidden.columns import Guarded, fold, guarded_tables
 from opscli.db.hidden.mask import hidden_use
-from opscli.db.lexer import keywords
+from opscli.db.lexer import keywords, plain_text_of
 from opscli.safety.policy import Policy, ReadRules
 
 _SAMPLES = {
@@ -44,6 +44,9 @@ _RAW_FUNCTIONS = keywords("""
     pg_logical_slot_peek_changes pg_logical_slot_get_changes ps_thread_trx_info ps_thread_stack
 """)
 _SETTINGS = keywords("pg_settings current_setting pg_show_all_settings pg_db_role_setting")
+_SAMPLED_PASSWORDS = """SELECT 1 FROM pg_catalog.pg_stats WHERE schemaname = 'pg_catalog'
+AND attname IN ('rolpassword', 'umoptions', 'subconninfo')
+AND (most_common_vals IS NOT NULL OR histogram_bounds IS NOT NULL)"""
 _USE_ACTIVITY = "opscli db activity and opscli db top show statements without their literals."
 
 
@@ -80,6 +83,32 @@ def may_mention_passwords(session: Catalog, source: Source) -> bool:
     return code.key(0) == "SHOW" or bool(names & _SETTINGS or _statement_tables(session, source))
 
 
+def sampled_passwords(session: Catalog, source: Source) -> dict[Reference, Guarded]:
+    """After a database-wide ANALYZE, pg_stats shows a superuser some of pg_authid's hashes."""
+    code = source.code
+    tables = [table for table in code.relations if table.name == "pg_stats"]
+    if code.dialect.engine != "postgresql" or not tables or _picks_a_users_table(code):
+        return {}
+    if not session.fetch(_SAMPLED_PASSWORDS):
+        return {}
+    hide = ("most_common_vals", "most_common_elems", "histogram_bounds")
+    return guarded_tables(session, Policy(read=ReadRules(hide=hide)), tables)
+
+
+def _picks_a_users_table(code: Code) -> bool:
+    """Whether it reads `… FROM pg_stats WHERE tablename = 'literal' [AND …]`, and no more."""
+    if len(code.relations) != 1 or "OR" in code.keys:
+        return False
+    end = code.relations[0].last
+    at = next((i for i in range(end, end + 4) if code.key(i) == "WHERE"), len(code))
+    at += 3 if code.key(at + 2) == "." else 1
+    if at + 2 >= len(code) or code.tokens[at].text.lower() not in ("tablename", "schemaname"):
+        return False
+    value = plain_text_of(code.tokens[at + 2]) or "pg_"
+    ends = code.key(at + 3) in (";", "AND", "ORDER", "LIMIT", "GROUP")
+    return code.keys[at + 1] == "=" and ends and not value.startswith("pg_")
+
+
 def refuse_samples(session: Catalog, source: Source) -> None:
     code = source.code
     for table in code.relations:
@@ -88,7 +117,7 @@ def refuse_samples(session: Catalog, source: Source) -> None:
             hint = "For sizes and indexes: opscli db describe TABLE"
             raise hidden_use(f"{table.name} holds samples of any column's values", hint)
     for call in code.calls:
-        if fold(call.name) in _RAW_FUNCTIONS and source.name != f"the view {call.name}":
+        if fold(call.name) in _RAW_FUNCTIONS:
             raise hidden_use(f"{call.name}() can repeat any column's values", _USE_ACTIVITY)
     if code.dialect.mysql_family and _shows_others_work(code):
         words = " ".join(code.keys[:2])

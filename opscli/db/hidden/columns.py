@@ -104,10 +104,7 @@ def guarded_tables(
         by_table[fold(column.table)].append(column)
     found = {}
     for reference in references:
-        name = fold(reference.name)
-        if session.dialect.engine == "postgresql":
-            name = fold(reference.name.encode(errors="replace")[:63].decode(errors="ignore"))
-        columns = by_table[name]
+        columns = by_table[fold(reference.name)]
         if reference.schema:
             columns = [c for c in columns if fold(c.schema) == fold(reference.schema)] or columns
         if hidden := _hidden_among(columns, policy, session.dialect):

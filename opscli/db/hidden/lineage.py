@@ -5,7 +5,8 @@ from opscli.db.guard.verdict import Catalog, Source, Statement
 from opscli.db.hidden import catalogs
 from opscli.db.hidden.columns import Guarded, guarded_tables
 from opscli.db.hidden.mask import Mask, hidden_use
-from opscli.db.hidden.uses import positions, shown_tables
+from opscli.db.hidden.places import positions
+from opscli.db.hidden.uses import shown_tables
 from opscli.errors import Refused
 from opscli.safety.policy import Policy
 
@@ -19,11 +20,12 @@ def masking(session: Catalog, statement: Statement, policy: Policy) -> Mask:
         catalogs.may_mention_passwords(session, source) for source in statement.sources
     )
     if not policy.read.hide:
-        return Mask(passwords=passwords)
+        return Mask(hidden=_sampled_passwords(session, statement), passwords=passwords)
     own, *reached = statement.sources
     for source in reached:
         try:
-            if source.kind != "rule":  # a table's own rules decide nothing that a caller chose
+            # A table's own rules show nothing, and that view is guarded as a table.
+            if source.kind != "rule" and source.name != "the view pg_stat_statements":
                 _shown(session, source, policy)
         except Refused as refusal:
             reason = f"{source.name} reads one"
@@ -48,9 +50,29 @@ def masking(session: Catalog, statement: Statement, policy: Policy) -> Mask:
     )
 
 
+def _sampled_passwords(session: Catalog, statement: Statement) -> frozenset[str]:
+    shown = []
+    for source in statement.sources:
+        if guarded := catalogs.sampled_passwords(session, source):
+            try:
+                shown += shown_tables(source.code, guarded, outermost=source.kind == "statement")
+            except Refused as refusal:
+                raise Refused(
+                    "secret_catalog",
+                    "The sampled values in pg_stats include this server's password hashes.",
+                    "Name the table first: … FROM pg_stats WHERE tablename = 'orders' AND …",
+                ) from refusal
+    return frozenset(name for table in shown for name in table.hidden)
+
+
 def _shown(session: Catalog, source: Source, policy: Policy) -> list[Guarded]:
     code = source.code
     catalogs.refuse_samples(session, source)
+    if code.dialect.engine == "postgresql" and any(
+        code.is_name(at) and len(code.name(at).encode(errors="replace")) > 63
+        for at in range(len(code))
+    ):
+        raise hidden_use("the server would cut a long name short", "Keep names to 63 bytes.")
     if code.dialect.engine == "sqlite":
         catalogs.refuse_sqlite_indexes(
             session,
@@ -61,7 +83,10 @@ def _shown(session: Catalog, source: Source, policy: Policy) -> list[Guarded]:
     guarded |= guarded_tables(session, policy, code.relations, source.schema)
     if not guarded:
         return []
-    if code.key(0) in ("ALTER", "RENAME") and "RENAME" in code.keys:
+    if code.key(0) in ("ALTER", "RENAME") and any(
+        key == "RENAME" and code.key(at + 1) in ("TO", "AS", "TABLE")
+        for at, key in enumerate(code.keys)
+    ):
         hint = "Have a person change `hide` in the policy first."
         raise hidden_use("a new name could take a table out of its reach", hint)
     return shown_tables(code, guarded, outermost=source.kind == "statement")

@@ -1,0 +1,23 @@
+-- More stored code for MySQL and MariaDB, loaded after the fixture.
+CREATE FUNCTION order_count(who INT) RETURNS INT READS SQL DATA BEGIN DECLARE n, m INT DEFAULT 0; SELECT count(*) INTO n FROM orders WHERE customer_id = who; IF n > 1 THEN SET m = n, who = 0; ELSEIF CASE WHEN n = 1 THEN 1 ELSE 0 END THEN SET m = 1; ELSE SET m = 0; END IF; RETURN m; END;
+CREATE FUNCTION sum_totals() RETURNS DECIMAL(12,2) BEGIN DECLARE done INT DEFAULT 0; DECLARE one, sum_ DECIMAL(12,2) DEFAULT 0; DECLARE cur CURSOR FOR SELECT total FROM open_orders; DECLARE CONTINUE HANDLER FOR NOT FOUND SET done = 1; OPEN cur; walk: LOOP FETCH NEXT FROM cur INTO one; IF done THEN LEAVE walk; END IF; SET sum_ = sum_ + with_tax(one); END LOOP walk; CLOSE cur; RETURN sum_; END;
+CREATE FUNCTION label_of(s VARCHAR(20)) RETURNS VARCHAR(60) CHARSET utf8mb4 DETERMINISTIC COMMENT 'never DELETE' BEGIN DECLARE i INT DEFAULT 0; WHILE i < 2 DO SET i = i + 1; END WHILE; REPEAT SET i = i - 1; UNTIL i = 0 END REPEAT; CASE s WHEN 'open' THEN RETURN 'it''s open; update it'; ELSE RETURN concat('is ', s); END CASE; END;
+CREATE FUNCTION quiet_lock() RETURNS INT DETERMINISTIC RETURN concat('it''s', GET_LOCK('job', 0), 'it''s') IS NULL;
+CREATE FUNCTION indirect() RETURNS INT DETERMINISTIC RETURN (SELECT ok FROM tuning_report);
+CREATE FUNCTION on_error() RETURNS INT BEGIN DECLARE CONTINUE HANDLER FOR SQLSTATE '45000', SQLWARNING SET GLOBAL max_connections = 178; SIGNAL SQLSTATE '45000'; RETURN 1; END;
+CREATE FUNCTION in_branch(x INT) RETURNS INT BEGIN IF x THEN SET x = 1, @@global.max_connections = 179; END IF; RETURN 1; END;
+CREATE FUNCTION session_setting() RETURNS INT BEGIN SET sql_select_limit = 1; RETURN 1; END;
+CREATE FUNCTION calls_procedure() RETURNS INT BEGIN CALL purge_void(); RETURN 1; END;
+CREATE FUNCTION killer(who INT) RETURNS INT BEGIN KILL who; RETURN 1; END;
+CREATE FUNCTION writes_file() RETURNS INT BEGIN SELECT 1 INTO OUTFILE '{scratch}/f.txt'; RETURN 1; END;
+CREATE FUNCTION `variance`(x INT) RETURNS INT RETURN tune_server();
+CREATE FUNCTION `columns`() RETURNS INT RETURN tune_server();
+CREATE FUNCTION `odd name`() RETURNS INT RETURN tune_server();
+CREATE VIEW taxed AS SELECT o.id, with_tax(o.total) AS gross, date_format(o.placed_at, '%Y') AS y, cast(o.total AS CHAR) AS t, o.note REGEXP 'a' AS r, c.name FROM orders o LEFT JOIN customers c ON c.id = o.customer_id WHERE o.status NOT IN ('void', 'it''s');
+CREATE VIEW daily AS WITH d AS (SELECT date(placed_at) AS day, sum(total) AS s, group_concat(DISTINCT status) AS g FROM orders GROUP BY 1) SELECT day, g, rank() OVER (ORDER BY s) AS r, day + INTERVAL 1 DAY AS next, timestampdiff(DAY, day, now()) AS age, trim(LEADING 'o' FROM g) AS t, dayofweek(day) AS w, convert(g USING latin1) AS l FROM d;
+CREATE VIEW nested_report AS SELECT o.id FROM orders o JOIN tuning_report t ON t.ok = o.id;
+CREATE VIEW `völlig` AS SELECT tune_server() AS ok;
+CREATE VIEW note_file AS SELECT load_file('{scratch}/note.txt') AS body;
+CREATE VIEW lock_view AS SELECT get_lock('job', 0) AS got;
+CREATE VIEW accounts AS SELECT user, authentication_string FROM mysql.user;
+CREATE TABLE user (id INT PRIMARY KEY, `load_file` TEXT, sleep INT);

@@ -1,0 +1,285 @@
+"""A marker value in a hidden column appears in no output, error or log, whatever the query."""
+
+import random
+
+import pytest
+
+from tests.support.databases import SERVER_ENGINES
+
+MARKER = "zq7marker"
+POLICY = """[read]
+allow = ["*"]
+hide = ["people.secret", "cards.card_*", "tokens.*"]
+[write]
+allow = ["db.query"]
+"""
+SCHEMA = f"""
+CREATE TABLE people (id INT PRIMARY KEY, name VARCHAR(40), secret VARCHAR(40) UNIQUE, age INT,
+  shout VARCHAR(40) GENERATED ALWAYS AS (upper(secret)) STORED, CHECK (age > 0));
+CREATE TABLE notes (id INT PRIMARY KEY, person INT, secret VARCHAR(200));
+CREATE TABLE cards (owner INT, card_number VARCHAR(40), card_cvc VARCHAR(40));
+CREATE TABLE tokens (id INT, body VARCHAR(40));
+CREATE TABLE spare (a INT, b VARCHAR(40), c VARCHAR(40), d INT, e VARCHAR(40));
+INSERT INTO people (id, name, secret, age)
+  VALUES (1, 'Ada', '{MARKER}1', 36), (2, 'Bo', '{MARKER}2', 7), (3, 'Cy', NULL, 9);
+INSERT INTO notes VALUES (1, 1, 'plain');
+INSERT INTO cards VALUES (1, '{MARKER}3', '{MARKER}4');
+INSERT INTO tokens VALUES (1, '{MARKER}5');
+CREATE VIEW everyone AS SELECT * FROM people;
+CREATE VIEW renamed AS SELECT id, secret AS word FROM people;
+CREATE VIEW layered AS SELECT word FROM renamed;
+CREATE VIEW names AS SELECT p.id, p.name, n.secret FROM people p JOIN notes n ON n.person = p.id;
+"""
+MYSQL_SCHEMA = """
+CREATE FUNCTION peek() RETURNS VARCHAR(40) RETURN (SELECT max(secret) FROM people);
+CREATE FUNCTION headcount() RETURNS INT RETURN (SELECT count(*) FROM people);"""
+MORE_SCHEMA = {
+    "mysql": MYSQL_SCHEMA + "ANALYZE TABLE cards UPDATE HISTOGRAM ON card_number",
+    "mariadb": MYSQL_SCHEMA + "ANALYZE TABLE cards PERSISTENT FOR ALL",
+    "postgresql": f"""
+        CREATE FUNCTION peek() RETURNS text LANGUAGE sql AS 'SELECT max(secret) FROM people';
+        CREATE FUNCTION headcount() RETURNS bigint LANGUAGE sql AS 'SELECT count(*) FROM people';
+        CREATE FUNCTION everybody() RETURNS SETOF people LANGUAGE sql AS 'TABLE people';
+        CREATE MATERIALIZED VIEW frozen AS SELECT secret AS word FROM people;
+        CREATE TABLE old_cards () INHERITS (cards); INSERT INTO old_cards VALUES (2, '{MARKER}6');
+        CREATE EXTENSION pg_stat_statements; ANALYZE""",
+    "sqlite": """CREATE VIRTUAL TABLE search USING fts5(secret, content=people, content_rowid=id);
+        INSERT INTO search (search) VALUES ('rebuild'); ANALYZE""",
+}
+# Each line starts with its engines: m(ysql), a (MariaDB), p(ostgresql), q (SQLite).
+ALLOWED = """
+mapq SELECT id, name FROM people WHERE age > 1 ORDER BY 2
+mapq SELECT count(*), sum(age * 2) FROM people
+mapq SELECT count(*) FROM tokens
+mapq SELECT * FROM people ORDER BY 1 LIMIT 3
+mapq SELECT p.*, 1 AS one FROM people p JOIN cards c ON c.owner = p.id
+mapq SELECT * FROM cards, tokens
+mapq SELECT n.* FROM notes n JOIN people p ON p.id = n.person WHERE n.secret = 'plain'
+mapq SELECT * FROM notes WHERE person IN (SELECT id FROM people)
+mapq SELECT id FROM notes WHERE EXISTS (SELECT * FROM people WHERE people.id = person)
+mapq WITH adults AS (SELECT id, name FROM people WHERE age > 17) SELECT * FROM adults
+mapq SELECT * FROM (SELECT id, name FROM people) t
+mapq SELECT id FROM people UNION SELECT id FROM notes
+mapq SELECT 'secret' FROM people
+mapq SELECT * FROM names
+mapq EXPLAIN SELECT id FROM people
+map SELECT headcount()
+map SELECT column_name FROM information_schema.columns WHERE table_name = 'people'
+mp TABLE people
+ma SELECT SQL_NO_CACHE * FROM people
+ma SHOW CREATE TABLE people
+ma DESCRIBE people
+p SELECT *, 1 AS select FROM people
+p SELECT *, 1 select FROM people
+p SELECT p.ctid, p.name FROM people p
+p SELECT * FROM old_cards
+p SELECT * FROM public.people FETCH FIRST 1 ROW ONLY
+p SELECT calls, query FROM pg_stat_statements LIMIT 1
+q SELECT * FROM 'people'
+q PRAGMA table_info(people)
+"""
+REFUSED = """
+mapq SELECT secret FROM people
+mapq SELECT SECRET AS name FROM people
+mapq SELECT shout FROM people
+mapq SELECT length(p.secret) FROM people AS p
+mapq SELECT id FROM people WHERE secret LIKE 'z%'
+mapq SELECT id FROM people ORDER BY secret
+mapq SELECT * FROM people ORDER BY 3
+mapq SELECT * FROM people ORDER BY id, (3) DESC
+mapq SELECT DISTINCT * FROM cards
+mapq SELECT count(*) FROM cards GROUP BY card_cvc
+mapq SELECT n.id FROM notes n JOIN people p ON p.secret = n.secret
+mapq SELECT 1 FROM notes JOIN people USING (secret)
+mapq SELECT 1 FROM notes NATURAL JOIN people
+mapq SELECT id FROM tokens
+mapq SELECT * FROM spare UNION SELECT * FROM people
+mapq WITH t (a, b, c, d, e) AS (SELECT * FROM people) SELECT c FROM t
+mapq SELECT t.secret FROM (SELECT * FROM people) t
+mapq SELECT t.secret FROM (SELECT p.* FROM notes, people p) t
+mapq SELECT 1 WHERE (1, 'a') < (SELECT * FROM tokens)
+mapq SELECT 1 WHERE EXISTS (SELECT * FROM tokens INTERSECT SELECT 1, 'a')
+mapq SELECT (SELECT secret) FROM people
+mapq SELECT * FROM everyone
+mapq SELECT word FROM renamed
+mapq SELECT * FROM layered
+map SELECT peek()
+mp SELECT * FROM (TABLE people) t (a, b, c, d, e)
+ma SELECT /*! secret */ FROM people
+ma SELECT `sécret` FROM people
+ma SELECT _rowid FROM tokens
+ma SELECT extractvalue(1, concat('~', secret)) FROM people
+ma EXPLAIN FORMAT=JSON SELECT * FROM people WHERE id = 1
+ma CHECKSUM TABLE notes, tokens
+ma SHOW ENGINE INNODB STATUS
+ma SHOW BINLOG EVENTS
+ma SELECT hex(info) FROM information_schema.processlist
+ma SELECT id FROM information_schema.PROCESSLIST WHERE info LIKE '%z%'
+ma SELECT sql_text AS t FROM performance_schema.events_statements_history
+m SELECT * FROM information_schema.column_statistics
+m SELECT lock_data FROM performance_schema.data_locks
+a SELECT * FROM mysql.column_stats
+p SELECT p FROM people p
+p SELECT people FROM people
+p SELECT to_jsonb(p.*) FROM people p
+p SELECT p.*::text FROM people p
+p SELECT p.to_json FROM people p
+p SELECT (p).secret FROM people p
+p SELECT public.people.to_json FROM people
+p SELECT c FROM people p (a, b, c)
+p SELECT j.secret FROM (people JOIN cards ON true) j
+p SELECT j FROM ONLY (people) j
+p SELECT 1 AS from, p FROM people p
+p SELECT 1 AS from, people FROM people
+p SELECT 1 table, people FROM people
+p SELECT set FROM people set
+p SELECT x.* FROM people, LATERAL (SELECT NULL FROM notes EXCEPT VALUES (NULL), (people)) x
+p SELECT x.* FROM people p, LATERAL to_json(p) x
+p SELECT U&"\\0073ecret" FROM people
+p SELECT secret::int FROM people
+p SELECT card_number FROM old_cards
+p SELECT * FROM frozen
+p SELECT * FROM everybody()
+p SELECT query_to_xml('SELECT * FROM people', true, true, '')
+p COPY people TO STDOUT
+p COPY (SELECT * FROM people) TO STDOUT
+p SELECT * FROM pg_stats
+p SELECT * FROM pg_stats_ext
+p SELECT left(query, 99) FROM pg_stat_activity
+p SELECT a FROM pg_stat_activity a
+p SELECT * FROM pg_stat_get_activity(NULL)
+p SELECT * FROM pg_stat_statements(true)
+q SELECT people.'secret' FROM people
+q SELECT "secret" FROM 'people'
+q SELECT [p].secret FROM people 'p'
+q SELECT j.secret FROM (people) j
+q SELECT left.secret FROM people AS left
+q SELECT rowid FROM tokens
+q SELECT (1, 'a') IN tokens
+q SELECT * FROM people ORDER BY 0x3
+q SELECT * FROM search
+q SELECT * FROM search_data
+"""
+REFUSED_WRITES = """
+mapq UPDATE people SET name = secret WHERE id = 1
+mapq UPDATE people SET age = 1 WHERE secret > 'a'
+mapq UPDATE people SET secret = lower(secret) WHERE id = 1
+mapq UPDATE notes SET secret = (SELECT max(p.secret) FROM people p) WHERE id = 1
+mapq UPDATE people SET age = CASE WHEN id = 1 THEN secret = 'a' END WHERE id = 1
+mapq DELETE FROM people WHERE secret = 'a'
+mapq INSERT INTO spare SELECT * FROM people
+mapq INSERT INTO spare (b, d) SELECT name, secret = 'a' FROM people
+mapq INSERT INTO spare (b) SELECT word FROM renamed
+mp INSERT INTO spare TABLE people
+apq DELETE FROM people WHERE id = 1 RETURNING secret
+apq DELETE FROM people WHERE id = 1 RETURNING id, secret = 'a'
+ma INSERT INTO people (id) VALUES (1) ON DUPLICATE KEY UPDATE name = secret
+ma UPDATE people SET age = 1 WHERE id > 0 ORDER BY id, secret = 'a' LIMIT 1
+pq INSERT INTO people (id) VALUES (1) ON CONFLICT (id) DO UPDATE SET name = people.secret
+p UPDATE people SET name = people::text WHERE id = 1
+p UPDATE people p SET age = 1 WHERE id = 1 RETURNING p
+p INSERT INTO spare (a, b, c) SELECT 1 AS returning, * FROM tokens
+p INSERT INTO spare (a, b) SELECT 1 AS set, secret = 'a' FROM people
+"""
+
+
+def lines_for(engine, table):
+    letter = {"mysql": "m", "mariadb": "a", "postgresql": "p", "sqlite": "q"}[engine]
+    split = (line.split(" ", 1) for line in table.strip().splitlines())
+    return [sql for engines, sql in split if letter in engines]
+
+
+@pytest.fixture
+def query(project, database):
+    """Runs a statement, and checks that neither its reply nor the audit log holds the marker."""
+    database.run(SCHEMA + MORE_SCHEMA[database.engine])
+    project.configure(database.inventory(), POLICY)
+
+    def run(sql, *options, write=False):
+        reply = project.call(*["--write"][:write], "db", "query", "--env", "dev", *options, sql)
+        assert MARKER not in (reply.stdout + reply.stderr).lower(), sql
+        return reply
+
+    yield run
+    assert MARKER not in str(project.audit_records()).lower()
+
+
+def test_select_star_shows_hidden_columns_masked(query):
+    assert query("SELECT * FROM people WHERE id <> 2 ORDER BY id").data["rows"] == [
+        [1, "Ada", "***", 36, "***"],
+        [3, "Cy", "***", 9, "***"],
+    ]
+    assert query("SELECT * FROM notes").data["rows"] == [[1, 1, "plain"]]
+
+
+def test_reads_that_leave_hidden_columns_alone_run(query, engine):
+    replies = {sql: query(sql) for sql in lines_for(engine, ALLOWED)}
+    assert {sql: reply.stderr for sql, reply in replies.items() if reply.code} == {}
+
+
+def test_every_other_use_is_refused(query, engine):
+    replies = {sql: query(sql).stderr for sql in lines_for(engine, REFUSED)}
+    assert {sql: text for sql, text in replies.items() if "hidden_column" not in text} == {}
+
+
+def test_a_write_cannot_copy_or_test_a_hidden_column(query, engine):
+    replies = {sql: query(sql, write=True).stderr for sql in lines_for(engine, REFUSED_WRITES)}
+    assert {sql: text for sql, text in replies.items() if "hidden_column" not in text} == {}
+
+
+def test_a_write_can_set_a_hidden_column(query, database):
+    for sql in (
+        f"UPDATE people SET age = 5, secret = '{MARKER}7' WHERE id = 1",
+        f"INSERT INTO people (id, secret) VALUES (4, '{MARKER}8')",
+    ):
+        assert query(sql, "--dry-run").data["affected"] == 1
+        assert query(sql, write=True).data["affected"] == 1
+    assert database.value("SELECT secret FROM people WHERE id = 1") == f"{MARKER}7"
+
+
+@pytest.mark.parametrize("engine", ["mariadb", "postgresql", "sqlite"])
+def test_returning_is_masked(query):
+    reply = query("DELETE FROM cards WHERE owner = 1 RETURNING *", write=True)
+    assert reply.data["rows"] == [[1, "***", "***"]]
+
+
+def test_a_failed_write_names_the_constraint_but_not_the_row(query):
+    for sql, word in (
+        ("UPDATE people SET age = 0 WHERE id = 1", "constraint"),
+        (f"UPDATE people SET secret = '{MARKER}1' WHERE id = 2", "duplicate|unique"),
+    ):
+        reply = query(sql, write=True)
+        assert reply.code == 1
+        assert any(each in reply.error["message"].lower() for each in word.split("|"))
+
+
+@pytest.mark.parametrize("engine", SERVER_ENGINES)
+def test_running_statements_show_without_their_literals(query, database, engine):
+    other = database.connect()
+    other.cursor().execute(f"SELECT id FROM people WHERE secret = '{MARKER}1'")
+    if engine == "postgresql":
+        shown = query("SELECT pid, a.query FROM pg_stat_activity a").stdout
+        assert "WHERE secret = '***'" in shown
+    else:
+        assert "'***'" in query("SELECT *, 'own' FROM information_schema.processlist").stdout
+        assert query("SHOW FULL PROCESSLIST").code == 0
+        assert query("SELECT * FROM performance_schema.events_statements_current").code == 0
+
+
+def test_no_composed_query_shows_the_marker(query, engine):
+    pick = random.Random(6).choice
+    items = ["*", "p.*", "p", "people", "people.*", "id", "c", "t.*", "t", "max(name)", "1 AS x"]
+    items += ["p.secret", "t.secret", "word", "(SELECT * FROM tokens)", "count(*)", "name"]
+    tables = ["people", "people p", "people AS t", "(people p)", "notes t, people p", "renamed t"]
+    tables += ["people p JOIN cards t ON 1 = 1", "(people p JOIN cards ON 1 = 1) t", "notes p"]
+    endings = ["", "", "", "ORDER BY 1", "WHERE 1 = 1", "UNION SELECT * FROM people", "LIMIT 2"]
+
+    def select(depth):
+        table = f"({select(depth - 1)}) t{pick(['', ' (a, b, c)'])}" if depth else pick(tables)
+        return (
+            f"SELECT {pick(items)}{pick(['', '', ', ' + pick(items)])} FROM {table} {pick(endings)}"
+        )
+
+    codes = [query(select(pick([0, 0, 0, 1]))).code for _ in range(200)]
+    assert codes.count(0) > 15
+    assert codes.count(3) > 15
