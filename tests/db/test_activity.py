@@ -121,6 +121,14 @@ def test_a_prepared_transaction_is_named_as_the_blocker(stock, database, outside
 
 
 @on_servers
+def test_a_call_right_after_another_sees_a_new_transaction(stock, outsider):
+    session = outsider()
+    assert stock.call("db", "activity").data["sessions"] == []
+    session.run("BEGIN", touch(1))
+    assert [each["id"] for each in stock.call("db", "activity").data["sessions"]] == [session.id]
+
+
+@on_servers
 def test_a_quiet_server_is_said_to_be_quiet(stock):
     data = stock.call("db", "activity").data
     assert (data["summary"], data["root_blockers"]) == ("Nothing is blocked.", [])

@@ -14,7 +14,7 @@ def eventually(look, seconds=30):
     deadline = time.monotonic() + seconds
     while not (found := look()):
         assert time.monotonic() < deadline, "it never happened"
-        time.sleep(0.15)  # InnoDB's table of transactions stays stale under quicker polling
+        time.sleep(0.02)
     return found
 
 

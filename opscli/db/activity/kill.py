@@ -18,8 +18,7 @@ from opscli.safety.plan import Explanation, Plan, Result, Step, WritePlan
 from opscli.wording import counted
 
 _CONFIRM_SECONDS = 5.0
-# InnoDB refreshes its table of transactions only after 0.1 s without a reader.
-_POLL_SECONDS = 0.15
+_POLL_SECONDS = 0.05
 _GONE = ("1094", "1957")
 _NOT_PERMITTED = ("1095", "1227", "1979", "42501")
 
@@ -131,7 +130,7 @@ class _Kill:
         require_server(self.database, "sessions")
         with writer(access, self.database, transaction=False) as session:
             server = _server_mark(session)
-            # Last of all, so that one round trip lies between this look and the signal.
+            # Last of all, so that as little as possible lies between this look and the signal.
             victim = self._find(access)
             if server != victim.server:
                 raise Refused(

@@ -1,6 +1,7 @@
 """Sessions, locks and replication on MySQL and MariaDB."""
 
 import re
+import time
 from typing import Any
 
 from opscli.db.activity.metadata_locks import MetadataLock, waits
@@ -18,6 +19,10 @@ _SHARED_TABLES = [
 ]
 MONITORED_TABLES = {"mysql": [*_SHARED_TABLES, "data_lock_waits"], "mariadb": _SHARED_TABLES}
 DENIED = ("1044", "1142", "1143", "1227")
+
+# InnoDB refreshes its table of transactions only after 0.1 s without a reader, so calls in quick
+# succession would all see the first one's answer.
+_REFRESH_SECONDS = 0.11
 
 _BACKGROUND = re.compile(r"Daemon|Binlog Dump.*|Connect|Slave_.*|Register.*")
 _LOCK_WAIT = re.compile(r"Waiting for (.*(?:lock|table flush))|(User lock)")
@@ -76,6 +81,7 @@ def replication_privilege(session: Session) -> str:
 
 
 def sessions(session: Session) -> Snapshot:
+    time.sleep(_REFRESH_SECONDS)
     snapshot = Snapshot()
     _add_clients(session, snapshot)
     # The process list hides other accounts without a word. This table needs the same privilege.
