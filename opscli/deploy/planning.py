@@ -48,11 +48,8 @@ def plan_change(
             "--skip-host and --ignore-check need a reason.",
             "Add --reason TEXT. It is shown to the approver and kept in the history.",
         )
-    if order.action == "deploy":
-        release = order.artifact or f"the git ref {order.ref}"
-    else:
-        release = order.to or "the previous healthy release"
-    plan = _plan(order, full_schedule(deployment, order.action, release))
+    release = "the new release" if order.action == "deploy" else "the previous healthy release"
+    plan = _plan(order, full_schedule(deployment, order.action, order.to or release))
     return replace(plan, preview=partial(_preview, access, order))
 
 

@@ -184,7 +184,7 @@ class Rollout:
 
         now = survey_fleet(self._access, deployment)
         sentences = [failure.message, self._aftermath(returned, stuck)]
-        if migration and migration.state != "not_started":
+        if self._summary(ending).get("migration", "not_started") != "not_started":
             sentences.append(f"{NOT_REVERSED}.")
         lost = [site.name for site in stuck if site.name in now.errors]
         hint = "Mend the cause and run it again."

@@ -80,7 +80,7 @@ def _status(access: ReadAccess, deployments: Sequence[Deployment]) -> Result:
         ]
         sentences += _sentences(deployment, fleet, holder, holders)
     data = {"summary": " ".join(sentences), "services": services, "hosts": hosts}
-    return Result(data, "hosts", " ".join(sentences), failure=errors[0] if errors else None)
+    return Result(data, "hosts", failure=errors[0] if errors else None)
 
 
 def _sentences(
@@ -98,10 +98,10 @@ def _sentences(
         sentences.append(f"{listed(fleet.errors, 5)} could not be read.")
     if holder:
         sentences.append(f"It is locked by {holder}.")
-    if (run := history.unfinished) and _result(run, holders) == "interrupted":
-        sentences.append(
-            f"The {run.begin.action} of {run.release} was interrupted: run it again, or roll back."
-        )
+    if run := history.unfinished:
+        interrupted = _result(run, holders) == "interrupted"
+        state = "was interrupted: run it again, or roll back" if interrupted else "is unfinished"
+        sentences.append(f"The {run.begin.action} of {run.release} {state}.")
     if (run := history.unknown_migration()) and _migration(run, holders) == "unknown":
         sentences.append(
             f"The migration of {run.release} has an unknown outcome: deploy resolve settles it."

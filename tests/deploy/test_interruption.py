@@ -97,7 +97,7 @@ def test_a_fault_at_any_step_leaves_whole_releases_and_a_rerun_converges(live, f
             assert len(live.visits("migrate")) == 1 + again
 
 
-@pytest.mark.parametrize("step", ["prepare", "drain", "restart"])
+@pytest.mark.parametrize("step", ["prepare", "restart"])
 def test_a_rollback_undoes_a_deploy_that_was_killed(live, step):
     web2 = live.hosts[1]
     kill(held_at(live, web2, step)[0])

@@ -1,5 +1,8 @@
 import hashlib
+import json
+import os
 import subprocess
+import sys
 
 import pytest
 
@@ -246,3 +249,45 @@ def test_failed_releases_do_not_pile_up(cluster):
     for version in ("v2", "v3"):
         assert cluster.deploy(version, broken="").code == 1
     assert web1.releases == ["v1", "v3"]
+
+
+@pytest.mark.soak
+def test_a_500_mb_artifact_streams_in_under_200_mb_of_memory(cluster):
+    hosts = cluster.start(2, "")
+    blob = cluster.project.write("build/VERSION", "big").with_name("blob")
+    with blob.open("wb") as file:
+        file.truncate(500 * 10**6)
+    cluster.project.environ["OPSCLI_BROKER"] = "off"
+    with cluster.project.start(*cluster.argv("run", "--artifact", "build")) as client:
+        _, status, usage = os.wait4(client.pid, 0)
+    peak = usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+    print(f"peak memory: {peak / 10**6:.0f} MB")
+
+    assert (status, peak < 200 * 10**6) == (0, True)
+    assert [(host.path / "current/blob").stat().st_size for host in hosts] == [500 * 10**6] * 2
+
+
+def test_no_path_or_variable_becomes_shell_syntax_on_a_local_host(project):
+    odd = "-a b'$(touch made)\"*"
+    project.configure(
+        f"""project = "shop"
+        [services.api]
+        role = "web"
+        settle = "0s"
+        manager = {{ kind = "command", start = ":", stop = ":", restart = ":", status = ":" }}
+        [services.api.deploy]
+        path = "{{{{odd}}}}"
+        shared = ["{{{{odd}}}}/"]
+        migrate = ["printf %s {{{{odd}}}} >migrated"]
+        [env.dev.hosts]
+        here = {{ local = true, roles = ["web"], vars = {{ odd = {json.dumps(odd)} }} }}"""
+    )
+    deploy = "--write", "deploy", "run", "--env", "dev", "api", "--artifact", "build"
+    for version in ("v1", "v2"):
+        project.write("build/VERSION", version)
+        reply = project.call(*deploy)
+        assert reply.code == 0, reply
+
+    assert (project.root / odd / "current/migrated").read_text() == odd
+    assert (project.root / odd / "current" / odd).resolve() == project.root / odd / "shared" / odd
+    assert not list(project.root.rglob("made"))
