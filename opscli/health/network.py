@@ -1,22 +1,17 @@
 """The http, tcp and tls checks. Each uses a TCP stream from its host, which needs no curl."""
 
-import io
 import socket
 import time
-from collections.abc import Iterator
-from contextlib import closing, contextmanager
-from pathlib import Path
-from typing import TYPE_CHECKING, Any, cast
-from urllib.parse import quote, urlsplit
+from typing import TYPE_CHECKING, cast
+from urllib.parse import urlsplit
 
-from opscli import __version__
 from opscli.config.checks import Check
-from opscli.errors import Invalid
 from opscli.health.report import Reading
 from opscli.health.thresholds import judged
 from opscli.hosts.deadline import Deadline
 from opscli.hosts.local import reason_of
 from opscli.hosts.shell import Shell
+from opscli.hosts.web import exchange, secure_stream
 from opscli.units import Size
 from opscli.wording import counted, timestamp
 
@@ -32,22 +27,15 @@ def tcp(shell: Shell, check: Check, deadline: Deadline) -> Reading:
 
 
 def http(shell: Shell, check: Check, deadline: Deadline) -> Reading:
-    from http.client import HTTPException, HTTPResponse
+    from http.client import HTTPException
 
     url = urlsplit(check.subject)
     # A query may hold a token, so reports leave it out.
     shown = f"{url.scheme}://{url.netloc}{url.path}"
-    target = quote(f"{url.path or '/'}{url.query and '?'}{url.query}", safe="!#$%&'()*+,/:;=?@[]")
+    verify = check.verify is not False if url.scheme == "https" else None
     try:
-        request = (
-            f"GET {target} HTTP/1.1\r\nHost: {url.netloc.encode('idna').decode()}\r\n"
-            f"User-Agent: opscli/{__version__}\r\nAccept: */*\r\nConnection: close\r\n\r\n"
-        )
-        verify = check.verify is not False if url.scheme == "https" else None
         with _stream(shell, check, deadline, verify) as stream:
-            stream.sendall(request.encode())
-            response = HTTPResponse(cast(socket.socket, _TimedReader(stream, deadline)))
-            response.begin()
+            response = exchange(stream, url, deadline)
             code = response.status
             if code != check.status if check.status else code >= 400:
                 wanted = f", not {check.status}" if check.status else ""
@@ -89,59 +77,14 @@ def tls(shell: Shell, check: Check, deadline: Deadline) -> Reading:
     return judged(check, left, f"{subject} expires in {days}, at {timestamp(ends)}")
 
 
-@contextmanager
-def _stream(
-    shell: Shell, check: Check, deadline: Deadline, verify: bool | None
-) -> Iterator[socket.socket]:
+def _stream(shell: Shell, check: Check, deadline: Deadline, verify: bool | None) -> socket.socket:
     """Plain if `verify` is None, and otherwise TLS."""
-    address, port = check.address()
-    with closing(shell.connect(address, port, deadline.left)) as plain:
-        if verify is None:
-            yield plain
-            return
-        ca = shell.access.project.trusted_path(check.ca) if check.ca else None
-        context = shell.access.resources.once(("tls", ca, verify), lambda: _context(ca, verify))
-        with context.wrap_socket(plain, server_hostname=address) as secure:
-            yield secure
-
-
-def _context(ca: Path | None, verify: bool) -> "ssl.SSLContext":
-    import ssl
-
-    if not verify:
-        context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
-        context.check_hostname = False
-        context.verify_mode = ssl.CERT_NONE
-        return context
-    try:
-        return ssl.create_default_context(cafile=ca)
-    except OSError as error:
-        raise Invalid(
-            "bad_ca", "The check's ca is not a readable PEM file.", "Correct it in opscli.toml."
-        ) from error
+    if verify is None:
+        return shell.connect(*check.address(), deadline.left)
+    return secure_stream(shell, *check.address(), deadline, check.ca, verify)
 
 
 def _reason(error: Exception) -> str:
     if why := getattr(error, "verify_message", None):
         return f"its certificate is refused: {why}"
     return reason_of(error)
-
-
-class _TimedReader(io.RawIOBase):
-    """A socket's timeout restarts with each byte, so a server that drips would never reach it."""
-
-    def __init__(self, stream: socket.socket, deadline: Deadline) -> None:
-        self._stream = stream
-        self._deadline = deadline
-
-    def makefile(self, mode: str) -> io.BufferedReader:
-        return io.BufferedReader(self)
-
-    def readable(self) -> bool:
-        return True
-
-    def readinto(self, buffer: Any) -> int:
-        if not (left := self._deadline.left):
-            raise TimeoutError
-        self._stream.settimeout(left)
-        return self._stream.recv_into(buffer)

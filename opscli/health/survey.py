@@ -8,11 +8,13 @@ from opscli.config.hosts import Host
 from opscli.errors import Failed, Interrupted, Invalid, LimitReached, OpsError, Unreachable
 from opscli.health.batch import run_together
 from opscli.health.report import HOST, STATE, Finding, Reading, Status
+from opscli.health.secrets import learn_variables
 from opscli.hosts.command import HostCommand, Output
 from opscli.hosts.deadline import Deadline
 from opscli.hosts.fanout import fan_out
 from opscli.hosts.shell import Shell, shell_for
 from opscli.safety.access import ReadAccess
+from opscli.safety.redaction import redact_urls
 from opscli.wording import shortened
 
 MOST_PROBES = 5000
@@ -44,6 +46,7 @@ def survey(
 ) -> list[Finding]:
     """The probes' findings in order, then one for each host that could not be used."""
     access.require_read()
+    learn_variables(access)
     if len(probes) > MOST_PROBES:
         raise Invalid(
             "too_many_checks",
@@ -158,7 +161,9 @@ class _Survey:
         self, name: str, host: str | None, check: str, answer: Reading | OpsError
     ) -> Finding:
         def shown(text: str) -> str:
-            return shortened(" ".join(self._access.secrets.redact(text).split()), _DETAIL)
+            return shortened(
+                " ".join(redact_urls(self._access.secrets.redact(text)).split()), _DETAIL
+            )
 
         if isinstance(answer, Reading):
             state = answer.state and replace(answer.state, detail=shown(answer.state.detail))

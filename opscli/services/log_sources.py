@@ -17,7 +17,7 @@ from opscli.safety.access import ReadAccess
 from opscli.safety.redaction import redact_urls
 from opscli.services.log_times import newer_than
 from opscli.services.managers import manager_for
-from opscli.services.managers.manager import LogSource, sudo_refused
+from opscli.services.managers.manager import LogSource
 from opscli.wording import shortened
 
 MOST_FILES = 20
@@ -101,9 +101,10 @@ class _Fetch:
     def _from_manager(self, source: LogSource) -> list[Log]:
         size = self._window.size
         output = self._shell.run(source.command, self._deadline.left, size)
-        if source.without_sudo and sudo_refused(output):
-            output = self._shell.run(source.without_sudo, self._deadline.left, size)
         text = self._manager.log_text(output)
+        if text is None and source.fallback:
+            output = self._shell.run(source.fallback, self._deadline.left, size)
+            text = self._manager.log_text(output)
         if text is None:
             said = " ".join(self._redact(output.stderr or output.stdout).split())
             self._problem(source.name, shortened(said, 200) or f"exit {output.status}")

@@ -9,11 +9,12 @@ from datetime import UTC, datetime
 import msgspec
 
 from opscli.config.hosts import Host
-from opscli.config.secrets import listed_references, references_in
 from opscli.config.services import PlainCommands, Service
 from opscli.errors import Failed, Invalid, LimitReached, OpsError, Refused
+from opscli.health.secrets import learn_all
 from opscli.hosts.fanout import fan_out
 from opscli.safety.access import ReadAccess
+from opscli.safety.limits import FAILURE_BYTES
 from opscli.safety.plan import Explanation, ReadPlan, Result, Step
 from opscli.services.log_sources import Log, Window, fetch
 from opscli.services.selection import select
@@ -24,7 +25,7 @@ LINE_CHARACTERS = 2000
 # What one call fetches in all, and from one log at the least and at the most.
 _FETCHED_BYTES, _LEAST, _MOST = 32_000_000, 256_000, 8_000_000
 _SEARCHED_LINES = 100_000
-_ENVELOPE_BYTES = 1000
+_ENVELOPE_BYTES = 400
 
 
 def plan_logs(
@@ -58,7 +59,7 @@ def plan_logs(
         window = Window(_SEARCHED_LINES, size, seconds)
 
     def run(access: ReadAccess) -> Result:
-        _learn_secrets(access)
+        learn_all(access)
         outcomes = fan_out(places, lambda place: fetch(access, *place, window))
         errors = [each.error for each in outcomes if each.error]
         if len(errors) == len(outcomes):
@@ -68,13 +69,12 @@ def plan_logs(
         problems = [*(each.message for each in errors), *(p for f in fetched for p in f.problems)]
         for remark in [*problems, *(remark for each in fetched for remark in each.remarks)][:8]:
             access.warn(remark)
-        result = _result(access, name, logs)
-        if errors:
-            return replace(result, failure=errors[0])
-        if problems and not logs:
+        if problems and not errors and not any(log.lines for each in fetched for log in each.logs):
             hint = "Give the SSH account the right to read it. For systemd: group systemd-journal."
             raise Failed("logs_unreadable", problems[0], hint)
-        return result
+        size = min(access.limits.bytes, Size(FAILURE_BYTES)) if errors else access.limits.bytes
+        result = _result(access, name, logs, size, whole=not problems)
+        return replace(result, failure=errors[0]) if errors else result
 
     def explain() -> Explanation:
         where = listed(host.name for _, host in places)
@@ -95,7 +95,7 @@ def tail(access: ReadAccess, service: Service, host: Host, lines: int = 20) -> l
     """The last lines of all its logs, redacted. Empty if policy or the host withholds them."""
     if access.policy.decide_read("services.logs", [service.name]).verdict != "allow":
         return []
-    _learn_secrets(access)
+    learn_all(access)
     try:
         logs = [
             log for log in fetch(access, service, host, Window(lines, _LEAST)).logs if log.lines
@@ -104,19 +104,6 @@ def tail(access: ReadAccess, service: Service, host: Host, lines: int = 20) -> l
         return []
     share = max(lines // max(len(logs), 1), 3)
     return [shortened(line, 200) for log in logs for line in log.lines[-share:]][:lines]
-
-
-def _learn_secrets(access: ReadAccess) -> None:
-    def learn() -> None:
-        for references in references_in(access.env):
-            access.secrets.learn(references)
-        # A read fetches no write account's password, but one in a variable is here already.
-        for database in access.env.databases.values():
-            for reference in listed_references(database.write.password if database.write else ()):
-                if reference.startswith("env:"):
-                    access.secrets.learn(reference)
-
-    access.resources.once("secrets for logs", learn)
 
 
 def _seconds_ago(since: str) -> float:
@@ -174,10 +161,12 @@ def _matching(access: ReadAccess, pattern: str, lines: Sequence[str]) -> list[st
     return found.stdout.decode(errors="replace").split("\n")[:-1]
 
 
-def _result(access: ReadAccess, name: str, logs: Sequence[Log]) -> Result:
+def _result(
+    access: ReadAccess, name: str, logs: Sequence[Log], size: Size, *, whole: bool
+) -> Result:
     """Cuts here, from the oldest lines of every log alike: the gate would cut the newest."""
     limits = access.limits
-    room = limits.bytes - _ENVELOPE_BYTES - sum(map(len, access.warnings))
+    room = size - _ENVELOPE_BYTES - sum(map(len, access.warnings))
     most = limits.rows if limits.rows_requested else access.policy.ceilings.rows
     kept: list[list[dict[str, str]]] = [[] for _ in logs]
     newest_first = (
@@ -196,14 +185,14 @@ def _result(access: ReadAccess, name: str, logs: Sequence[Log]) -> Result:
     total = sum(len(log.lines) for log in logs)
     if len(shown) < total and not (limits.rows_requested and len(shown) == most):
         access.warn(
-            f"Only the newest {len(shown):,} of {total:,} lines fit in {Size(limits.bytes)}. "
+            f"Only the newest {len(shown):,} of {total:,} lines fit in {size}. "
             "Raise --max-bytes, or narrow with --host, --since or --grep."
         )
     text = []
     for log, rows in zip(logs, kept, strict=True):
         if rows:
             text += [f"==> {log.host}: {log.source} <==", *(row["text"] for row in reversed(rows))]
-    truncated = len(shown) < total or any(log.clipped for log in logs)
+    truncated = not whole or len(shown) < total or any(log.clipped for log in logs)
     return Result(
         {"service": name, "lines": shown, "total": total, "truncated": truncated},
         listing="lines",

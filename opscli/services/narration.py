@@ -49,8 +49,8 @@ def explain_change(access: ReadAccess, verb: Verb, steps: Sequence[ServiceStep])
             fate = "so it is checked last" if checked else "and is left as it is"
             sentences.append(f"{name} needs {needed}, {fate}.")
     sentences.append(
-        f"Every host is reached, and {listed(changes)} locked against other changes and deploys, "
-        "before anything changes. The first failure halts the rest."
+        "Nothing changes until every host has answered and granted the lock, which keeps other "
+        "changes and deploys out. The first failure halts the rest."
     )
     hosts = dict.fromkeys(step.host.name for own in changes.values() for step in own)
     return Explanation(sentences, [*changes, *dependents, *hosts])

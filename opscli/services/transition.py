@@ -1,5 +1,6 @@
 """One change to one service on one host, watched until it has proved itself."""
 
+import math
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal, TypeVar
@@ -11,6 +12,7 @@ from opscli.config.services import Service
 from opscli.errors import Interrupted, OpsError, OutcomeUnknown
 from opscli.health.probe import service_probes, state_in
 from opscli.health.report import STATE, Finding
+from opscli.health.secrets import learn_all
 from opscli.health.survey import look_within, survey
 from opscli.hosts.command import HostCommand
 from opscli.hosts.deadline import Deadline, pause
@@ -166,7 +168,7 @@ class _Transition:
         settling = Deadline(service.settle if settle else 0)
         # The last look begins after the time is up, so that all of it is covered.
         while settling.left:
-            self._show(f"{service.name} is healthy; watching for {settling.left:.0f}s more")
+            self._show(f"{service.name} is healthy; watching for {math.ceil(settling.left)}s more")
             pause(min(_LOOK_EVERY, settling.left))
             last = not settling.left
             look = self._look()
@@ -209,6 +211,7 @@ class _Transition:
         self.sent = True
         if output.ok:
             return None
+        learn_all(self._access)
         said = " ".join(self._access.secrets.redact(output.tail(4, 10_000)).split())
         return Outcome(
             "failed", shortened(f"{verb} exited {output.status}: {said}", 400).rstrip(": ")

@@ -240,3 +240,19 @@ def test_a_file_that_is_no_database_is_down(here, project):
     project.write("shop.db", "not a database" * 100)
     here('[env.prod.databases.main]\nurl = "sqlite:///shop.db"')
     assert project.call("health").data["summary"] == "main is down."
+
+
+def test_a_plugin_cannot_print_a_secret_that_it_inherits(here, project):
+    project.environ["DB_PASSWORD"] = "hunter2-reader"
+    here(
+        """
+        [checks.talkative]
+        command = "echo using $DB_PASSWORD"
+        [env.prod.databases.main]
+        url = "postgresql://app@127.0.0.1/shop"
+        password = "env:DB_PASSWORD"
+        """
+    )
+    detail = project.call("health", "check", "talkative").data["checks"][0]["detail"]
+    assert detail.startswith("using ")
+    assert "hunter2" not in detail

@@ -21,11 +21,11 @@ def service(name, status="true", needs=(), check=None):
     """
 
 
-def test_one_command_names_the_cause_of_an_outage_and_a_restart_mends_it(shop):
-    call = shop.project.call
+def test_one_command_names_the_cause_of_an_outage_and_a_restart_mends_it(stack):
+    call = stack.project.call
     assert call("health").data["status"] == "ok"
-    shop.daemons["jobs1"].stop("cache")
-    (shop.folder("worker") / "sick").touch()
+    stack.daemons["jobs1"].stop("cache")
+    (stack.folder("worker") / "sick").touch()
 
     reply = call("health")
     assert (reply.code, reply.data["status"]) == (1, "critical")
@@ -34,22 +34,22 @@ def test_one_command_names_the_cause_of_an_outage_and_a_restart_mends_it(shop):
     assert reply.data["checks"][0]["name"] == "cache"
     assert reply.data["checks"][2]["because"] == ["cache"]
 
-    (shop.folder("worker") / "sick").unlink()
+    (stack.folder("worker") / "sick").unlink()
     assert call("--write", "services", "restart", "--env", "prod", "cache").code == 0
     assert call("health").code == 0
 
 
-def test_a_host_that_is_down_or_silent_is_never_healthy(shop):
-    shop.hosts["web2"].stop()
-    reply = shop.project.call("health")
+def test_a_host_that_is_down_or_silent_is_never_healthy(stack):
+    stack.hosts["web2"].stop()
+    reply = stack.project.call("health")
     assert (reply.code, reply.data["root_causes"]) == (1, ["web2"])
     assert set(failing(reply.data)) == {("web2", "web2"), ("api", "web2")}
     assert all(each["status"] != "ok" for each in reply.data["checks"] if each["host"] == "web2")
-    assert shop.project.call("health", "check", "--host", "web1").code == 0
+    assert stack.project.call("health", "check", "--host", "web1").code == 0
 
-    shop.hosts["web2"].start()
-    shop.hosts["web1"].freeze()
-    reply = shop.project.call("health", "check", "api", "--timeout", "3s")
+    stack.hosts["web2"].start()
+    stack.hosts["web1"].freeze()
+    reply = stack.project.call("health", "check", "api", "--timeout", "3s")
     assert (reply.code, reply.data["root_causes"]) == (1, ["web1"])
 
 

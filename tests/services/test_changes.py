@@ -49,28 +49,28 @@ def journal(project):
     return path.read_text().splitlines() if path.exists() else []
 
 
-def test_a_restart_goes_host_by_host_in_dependency_order(shop):
-    shop.configure(settle="0.5s")
-    worker = shop.pids()["worker"]
-    reply = change(shop.project, "restart", "api", "cache")
+def test_a_restart_goes_host_by_host_in_dependency_order(stack):
+    stack.configure(settle="0.5s")
+    worker = stack.pids()["worker"]
+    reply = change(stack.project, "restart", "api", "cache")
     assert reply.code == 0, reply
     assert [step["action"] for step in reply.data["steps"]] == ["restart"] * 3 + ["check"]
-    cache = last_start(shop.daemons["jobs1"], "cache")
-    web1, web2 = (last_start(shop.daemons[name], "api") for name in ("web1", "web2"))
+    cache = last_start(stack.daemons["jobs1"], "cache")
+    web1, web2 = (last_start(stack.daemons[name], "api") for name in ("web1", "web2"))
     assert cache + 0.5 < web1
     assert web1 + 0.5 < web2
-    assert shop.pids()["worker"] == worker
+    assert stack.pids()["worker"] == worker
 
 
-def test_a_service_that_dies_two_seconds_after_starting_is_a_failed_restart(shop):
-    shop.configure(settle="20s")
-    (shop.folder("web1") / "die_after").write_text("2")
-    web2 = shop.pids()["web2"]
-    reply = change(shop.project, "restart", "api")
+def test_a_service_that_dies_two_seconds_after_starting_is_a_failed_restart(stack):
+    stack.configure(settle="20s")
+    (stack.folder("web1") / "die_after").write_text("2")
+    web2 = stack.pids()["web2"]
+    reply = change(stack.project, "restart", "api")
     assert (reply.code, reply.error["code"]) == (1, "restart_failed")
     assert results(reply)[:2] == [("api", "web1", "failed"), ("api", "web2", "skipped")]
     assert "fatal: out of luck" in reply.data["log"]
-    assert shop.pids()["web2"] == web2
+    assert stack.pids()["web2"] == web2
 
 
 def test_a_crash_that_the_manager_hides_is_a_failure(here, supervisors):
@@ -80,45 +80,45 @@ def test_a_crash_that_the_manager_hides_is_a_failure(here, supervisors):
     assert "died" in reply.error["message"]
 
 
-def test_a_failed_start_names_the_need_that_is_down(shop):
-    shop.configure(start_timeout="1s")
-    shop.daemons["jobs1"].stop("cache")
-    reply = change(shop.project, "restart", "api", "--host", "web2")
+def test_a_failed_start_names_the_need_that_is_down(stack):
+    stack.configure(start_timeout="1s")
+    stack.daemons["jobs1"].stop("cache")
+    reply = change(stack.project, "restart", "api", "--host", "web2")
     assert "not healthy within 1s" in reply.error["message"]
     assert (reply.code, reply.data["root_causes"]) == (1, ["cache"])
 
 
-def test_nothing_changes_unless_every_host_answers(shop):
-    before = shop.pids()
-    shop.hosts["web2"].stop()
-    assert change(shop.project, "restart", "api").code == 6
-    assert shop.pids() == before
-    status = shop.project.call("services", "status", "api")
+def test_nothing_changes_unless_every_host_answers(stack):
+    before = stack.pids()
+    stack.hosts["web2"].stop()
+    assert change(stack.project, "restart", "api").code == 6
+    assert stack.pids() == before
+    status = stack.project.call("services", "status", "api")
     assert status.code == 6
     assert [row["state"] for row in status.data["services"]] == ["unknown", "running"]
-    assert change(shop.project, "restart", "api", "--host", "web1").code == 0
+    assert change(stack.project, "restart", "api", "--host", "web1").code == 0
 
 
-def test_stopping_what_is_needed_takes_with_dependents(shop):
-    before = shop.pids()
-    reply = change(shop.project, "stop", "api")
+def test_stopping_what_is_needed_takes_with_dependents(stack):
+    before = stack.pids()
+    reply = change(stack.project, "stop", "api")
     assert (reply.code, reply.error["dependents"]) == (3, ["worker"])
-    preview = change(shop.project, "stop", "api", "--dry-run")
+    preview = change(stack.project, "stop", "api", "--dry-run")
     assert "worker" in preview.data["refused"]
-    assert shop.pids() == before
+    assert stack.pids() == before
 
-    assert change(shop.project, "stop", "api", "--host", "web2").code == 0
-    assert change(shop.project, "stop", "api", "--host", "web1").code == 3
+    assert change(stack.project, "stop", "api", "--host", "web2").code == 0
+    assert change(stack.project, "stop", "api", "--host", "web1").code == 3
 
-    reply = change(shop.project, "stop", "cache", "--with-dependents")
+    reply = change(stack.project, "stop", "cache", "--with-dependents")
     assert results(reply) == [
         ("worker", "jobs1", "done"),
         ("api", "web1", "done"),
         ("api", "web2", "unchanged"),
         ("cache", "jobs1", "done"),
     ]
-    assert set(shop.pids().values()) == {0}
-    assert shop.project.call("services", "status").data["counts"] == {"stopped": 4}
+    assert set(stack.pids().values()) == {0}
+    assert stack.project.call("services", "status").data["counts"] == {"stopped": 4}
 
 
 def test_a_dependent_of_unknown_state_blocks_a_stop(here):
@@ -202,7 +202,11 @@ def test_a_daemon_outlives_the_session_whose_output_it_holds(project, ssh, super
 
 def test_commands_that_find_a_process_by_name_do_not_find_themselves(here, supervisors):
     nap = f"sleep 60.{supervisors.free_port()}"
-    commands = {"start": f"{nap} &", "stop": f"pkill -f '{nap}'", "status": f"pgrep -f '{nap}'"}
+    commands = {
+        "start": f"{nap} & echo $! >pid",
+        "stop": f"pgrep -f '{nap}' >found && cmp found pid && kill $(cat pid)",
+        "status": f"pgrep -f '{nap}'",
+    }
     project = here(plain("api", **commands))
     for verb in ("start", "restart", "stop"):
         assert results(change(project, verb, "api")) == [("api", "here", "done")]
@@ -264,12 +268,12 @@ def test_a_command_that_never_ends_has_an_unknown_outcome(here):
     assert change(project, "start", "api", "--timeout", "2s").code == 7
 
 
-def test_a_reload_keeps_the_process(shop):
-    before = shop.pids()
-    assert change(shop.project, "reload", "api", "--host", "web1").code == 0
-    assert shop.pids() == before
-    assert "reloaded" in shop.daemons["web1"].log("api")
-    assert "reloaded" not in shop.daemons["web2"].log("api")
+def test_a_reload_keeps_the_process(stack):
+    before = stack.pids()
+    assert change(stack.project, "reload", "api", "--host", "web1").code == 0
+    assert stack.pids() == before
+    assert "reloaded" in stack.daemons["web1"].log("api")
+    assert "reloaded" not in stack.daemons["web2"].log("api")
 
 
 def test_a_reload_that_would_end_the_process_fails(here, supervisors):
@@ -305,3 +309,21 @@ def test_a_manager_that_is_down_is_not_a_stopped_service(here, supervisors):
     reply = project.call("services", "status")
     assert (reply.code, reply.data["counts"]) == (1, {"unknown": 1})
     assert change(project, "stop", "api").code == 1
+
+
+def test_supervisorctl_never_picks_up_an_untrusted_file_of_the_project(here):
+    project = here('[services.api]\nrole = "web"\nmanager = { kind = "supervisor", program = "a" }')
+    project.write("supervisord.conf", "[supervisorctl]")
+    assert project.call("services", "status").error["code"] == "unnamed_config"
+
+
+def test_a_host_that_is_lost_while_it_settles_leaves_the_outcome_unknown(stack):
+    stack.configure(settle="60s")
+    before = stack.pids()
+    with stack.project.start("--write", "services", "restart", "--env", "prod", "api") as running:
+        stack.supervisors.eventually(lambda: stack.pids()["web1"] not in (0, before["web1"]))
+        stack.hosts["web1"].stop()
+        steps = json.loads(running.communicate(timeout=90)[0])["data"]["steps"]
+    assert running.returncode == 7
+    assert [step["result"] for step in steps] == ["unknown", "skipped", "skipped"]
+    assert stack.pids()["web2"] == before["web2"]

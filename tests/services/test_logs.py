@@ -20,14 +20,14 @@ def texts(project, *options):
     return [line["text"] for line in reply.data["lines"]]
 
 
-def test_the_managers_log_comes_from_every_host_that_answers(shop):
-    lines = shop.project.call("services", "logs", "api").data["lines"]
+def test_the_managers_log_comes_from_every_host_that_answers(stack):
+    lines = stack.project.call("services", "logs", "api").data["lines"]
     assert [(line["host"], line["text"][:8]) for line in lines] == [
         ("web1", "starting"),
         ("web2", "starting"),
     ]
-    shop.hosts["web1"].stop()
-    reply = shop.project.call("services", "logs", "api")
+    stack.hosts["web1"].stop()
+    reply = stack.project.call("services", "logs", "api")
     assert (reply.code, [line["host"] for line in reply.data["lines"]]) == (6, ["web2"])
 
 
@@ -115,3 +115,17 @@ def test_a_logs_command_is_told_the_lines_and_its_failure_is_reported(here):
     reply = here(service("echo no docker; exit 1")).call("services", "logs", "api")
     assert reply.code == 1
     assert "no docker" in reply.error["message"]
+
+
+@pytest.mark.parametrize("program", ["api", "api:*"])
+def test_a_log_that_supervisorctl_cannot_carry_is_read_from_its_file(here, supervisors, program):
+    daemon = supervisors.start("here", api="sleep 600")
+    project = here(
+        '[services.api]\nrole = "web"\n'
+        f'manager = {{ kind = "supervisor", program = "{program}", config = "{daemon.config}" }}'
+    )
+    project.write("supervisor/__init__.py", "open('ran', 'w')")
+    supervisors.eventually(lambda: daemon.pid("api"))
+    daemon.config.with_name("api.log").write_bytes(b"\x1b[31mred\n\xff\n")
+    assert texts(project) == ["\x1b[31mred", "\ufffd"]
+    assert not (project.root / "ran").exists()

@@ -8,8 +8,9 @@ pytestmark = pytest.mark.vm
 
 UNITS = r"""
 set -e
-unit() { printf '[Unit]\nStartLimitIntervalSec=0\n[Service]\n%s\n' "$2" >"/etc/systemd/$1.service"; }
-unit system/steady 'ExecStart=/bin/sh -c "for n in 1 2 3 4 5; do echo line $$n; done; exec sleep 9999"
+cd /etc/systemd
+unit() { printf '[Unit]\nStartLimitIntervalSec=0\n[Service]\n%s\n' "$2" >"$1.service"; }
+unit system/steady 'ExecStart=/bin/sh -c "for n in 3 4 5; do echo line $$n; done; exec sleep 1d"
 ExecReload=/bin/touch /run/reloaded'
 unit system/bare 'ExecStart=/bin/sleep 9999'
 unit system/dies 'ExecStart=/bin/sh -c "echo last words; sleep 2; exit 3"'

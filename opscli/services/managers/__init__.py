@@ -19,12 +19,6 @@ def manager_for(service: Service, shell: Shell) -> Manager:
     def filled(text: str) -> str:
         return fill(text, variables_of(shell.host), where)
 
-    def trusted(config: str) -> str:
-        # supervisorctl runs the plugins that its file names, so an edited file is a program.
-        if not shell.host.local:
-            return config
-        return shlex.split(shell.access.project.trusted_command(shlex.quote(config)))[0]
-
     # Built anew, so that a variable's value passes the same checks as a typed one.
     try:
         if isinstance(declared, Systemd):
@@ -35,7 +29,7 @@ def manager_for(service: Service, shell: Shell) -> Manager:
             return SupervisorManager(
                 Supervisor(
                     program=filled(declared.program),
-                    config=declared.config and trusted(filled(declared.config)),
+                    config=_trusted(declared.config and filled(declared.config), shell),
                     sudo=declared.sudo,
                     reload_signal=declared.reload_signal,
                 )
@@ -45,3 +39,20 @@ def manager_for(service: Service, shell: Shell) -> Manager:
             "bad_variable", f"In {where}, {error}.", "Correct the host's vars in opscli.toml."
         ) from error
     return PlainManager(declared, service.name, shell)
+
+
+def _trusted(config: str | None, shell: Shell) -> str | None:
+    """supervisorctl runs the plugins that its file names, so on this machine it is a program."""
+    project = shell.access.project
+    if not shell.host.local:
+        return config
+    if config:
+        return shlex.split(project.trusted_command(shlex.quote(config)))[0]
+    for found in ("supervisord.conf", "etc/supervisord.conf"):
+        if (project.root / found).exists():
+            raise Invalid(
+                "unnamed_config",
+                f"supervisorctl would pick up the project's {found}, which is not trusted.",
+                f'Name the file in the manager, as in config = "{found}".',
+            )
+    return None

@@ -34,8 +34,8 @@ class LogSource:
     command: HostCommand
     # The command itself leaves out what is older than --since.
     knows_time: bool = False
-    # Tried when sudo refuses `command`: a rule for restarts seldom covers logs.
-    without_sudo: HostCommand | None = None
+    # Tried when `command` cannot read the log.
+    fallback: HostCommand | None = None
 
 
 class Manager(Protocol):

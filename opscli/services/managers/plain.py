@@ -13,10 +13,11 @@ from opscli.services.managers.manager import LogSource, State, Verb, sudo_refuse
 # second `cat` goes on reading. The pause lets the first one pass on a failure's last words.
 _DETACHED = r"""
 opscli_script=$(cat); exec 5>&1
-status=$({
-  { (eval "$opscli_script") </dev/null 2>&1 5>&- 6>&-; echo $? >&6; } |
-  { exec 7<&0 6>&-; { cat >&5; exec cat 5>&-; } <&7 2>&1 & }
-} 6>&1 >/dev/null)
+status=$(
+  exec 6>&1 >/dev/null
+  { (exec </dev/null 2>&1 5>&- 6>&-; eval "$opscli_script"); echo $? >&6; } |
+    { exec 7<&0 6>&- 2>&1; (exec <&7; cat >&5; exec cat 5>&-) & }
+)
 [ "$status" = 0 ] || sleep 1
 exit "$status"
 """

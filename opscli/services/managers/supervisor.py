@@ -32,7 +32,34 @@ _PROCESS = re.compile(rf"^(\S+) +({'|'.join(_PHASES)})\b *(.*)$", re.MULTILINE)
 _TAIL_GROUP = r"""
 group=$1 size=$2 channel=$3; shift 3
 listing=$("$@" status "$group"); [ $? -eq 4 ] && { echo "$listing"; exit 1; }
-for name in $(echo "$listing" | cut -d' ' -f1); do "$@" tail "$size" "$name" "$channel"; done
+for name in $(echo "$listing" | cut -d' ' -f1); do
+  text=$("$@" tail "$size" "$name" "$channel") ||
+    case $text in *'(no log file)') continue;; *) echo "$text"; exit 1;; esac
+  [ -z "$text" ] || printf '%s\n' "$text"
+done
+echo
+"""
+
+# `tail` fails on a log with colour codes or bytes that are not UTF-8, since XML cannot carry them.
+# Then supervisorctl's own Python asks where the files are, and they are read directly.
+_LOG_PATHS = """
+import sys
+sys.path[:] = filter(None, sys.path)
+from supervisor.options import ClientOptions, split_namespec
+group, name = split_namespec(sys.argv[1])
+options = ClientOptions()
+options.realize(sys.argv[3:] + ["status"])
+for process in options.getServerProxy().supervisor.getAllProcessInfo():
+    if process["group"] == group and name in (None, process["name"]):
+        print(process[sys.argv[2] + "_logfile"])
+"""
+_TAIL_FILES = r"""
+code=$1 size=$2; shift 2
+read -r python <"$(command -v supervisorctl)" || exit
+paths=$(${python#??} -c "$code" "$@" 2>&1) || { echo "$paths" | tail -n 1; exit 1; }
+echo "$paths" | while read -r path; do
+  [ ! -f "$path" ] || tail -c "$size" -- "$path" || exit
+done && echo
 """
 
 # Supervisor's only reload is a signal, which ends a process that does not expect it. Linux tells
@@ -104,7 +131,13 @@ class SupervisorManager:
             argv = (program, size, channel, *sudo, *self._supervisorctl("read").argv)
             return HostCommand(script=_TAIL_GROUP, argv=argv, effect="read", keep="tail")
 
-        return [LogSource(channel, tail(channel)) for channel in ("stdout", "stderr")]
+        def files(channel: str) -> HostCommand:
+            config = self._supervisorctl("read").argv[1:]
+            argv = (_LOG_PATHS, str(most_bytes), program, channel, *config)
+            sudo = self.declared.sudo
+            return HostCommand(script=_TAIL_FILES, argv=argv, effect="read", sudo=sudo, keep="tail")
+
+        return [LogSource(each, tail(each), fallback=files(each)) for each in ("stdout", "stderr")]
 
     def log_text(self, output: Output) -> str | None:
         if output.stdout.endswith("ERROR (no log file)\n") and not output.ok:

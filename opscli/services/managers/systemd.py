@@ -85,8 +85,9 @@ class SystemdManager:
         plain = HostCommand(argv=argv, effect="read")
         if not self.declared.sudo:
             return [LogSource("journal", plain, knows_time=True)]
+        # A sudo rule for restarts seldom covers logs.
         elevated = HostCommand(argv=argv, effect="read", sudo=True)
-        return [LogSource("journal", elevated, knows_time=True, without_sudo=plain)]
+        return [LogSource("journal", elevated, knows_time=True, fallback=plain)]
 
     def log_text(self, output: Output) -> str | None:
         entries: list[str] = []
