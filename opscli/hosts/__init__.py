@@ -4,5 +4,6 @@ command.py    HostCommand and Output
 shell.py      shell_for(access, host): run a command there, or open a TCP stream from there
 fanout.py     the same work on many hosts at once
 templates.py  {{name}} in values and in shell text
+web.py        TLS and HTTP over such a stream
 tunnel.py     a database's `via`
 """

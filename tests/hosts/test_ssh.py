@@ -1,5 +1,6 @@
 """Whatever lets `ssh HOST` in with keys lets opscli in."""
 
+import shutil
 import socket
 import subprocess
 import sys
@@ -244,3 +245,16 @@ def test_a_kept_connection_that_died_or_went_silent_is_replaced(ssh, reach, keep
     web.freeze(listener=False)
     time.sleep(1.1)  # past the moment in which it is taken on trust
     assert (reach(), web.logins) == ("web", 3)
+
+
+def test_ssh_is_asked_again_only_when_its_answer_could_differ(ssh, project, reach):
+    ssh.host("web")
+    other, asked, flag = ssh.host("other"), ssh.folder / "asked", ssh.folder / "flag"
+    counting = f'#!/bin/sh\necho >> {asked}\nexec {shutil.which("ssh")} "$@"'
+    project.write("bin/ssh", counting).chmod(0o755)
+    project.environ["PATH"] = f"{project.root}/bin:{project.environ['PATH']}"
+    assert (reach(), reach(), asked.read_text()) == ("web", "web", "\n")
+    ssh.configure(f'Match exec "test -e {flag}"\n  Port {other.port}')
+    assert reach() == "web"
+    flag.touch()
+    assert reach() == "other"

@@ -7,7 +7,8 @@ from pathlib import Path
 from opscli.config.hosts import Destination
 from opscli.errors import Invalid
 from opscli.hosts.ssh.agent import Agent, agent_socket, list_agent
-from opscli.hosts.ssh.settings import Settings, Stamp, resolve, stamp
+from opscli.hosts.ssh.resolution import resolve, stamp_in_call
+from opscli.hosts.ssh.settings import Settings
 from opscli.safety.access import ReadAccess
 
 _MOST_JUMPS = 8
@@ -36,9 +37,7 @@ def _route(access: ReadAccess, hops: Sequence[str], jumps_left: int) -> Route:
 
     def make() -> Route:
         environ = access.caller.environ
-        settings = resolve(
-            _parsed(hops[-1]), access.project.ssh_config(), access.project.root, environ
-        )
+        settings = resolve(access, _parsed(hops[-1]))
         before = hops[:-1] or settings.expand(settings["proxyjump"]).replace(",", " ").split()
         if before and not jumps_left:
             raise Invalid(
@@ -55,7 +54,8 @@ def _route(access: ReadAccess, hops: Sequence[str], jumps_left: int) -> Route:
         ]
         known = settings.known_hosts_files()
         revoked = settings.paths("revokedhostkeys", environ)
-        stamps = tuple(map(stamp_once, [*identities, *certificates, *known, *revoked]))
+        files = [*identities, *certificates, *known, *revoked]
+        stamps = tuple(stamp_in_call(access, str(path)) for path in files)
         # What a command says may change with no file changing, so those are never reused.
         call = access.id if settings["knownhostscommand"] else None
         key = settings.text, settings.root, jump and jump.key, agent, stamps, call
@@ -63,9 +63,6 @@ def _route(access: ReadAccess, hops: Sequence[str], jumps_left: int) -> Route:
         return Route(
             settings, environ, jump, agent, identities, certificates, known, revoked_file, key
         )
-
-    def stamp_once(path: Path) -> Stamp:
-        return access.resources.once(("ssh file", path), lambda: stamp(path))
 
     return access.resources.once(("ssh route", *hops, jumps_left), make)
 

@@ -1,4 +1,4 @@
-"""One destination's SSH settings, as `ssh -G` resolves them: Include, Match and all."""
+"""One destination's SSH settings, as `ssh -G` prints them."""
 
 import hashlib
 import os
@@ -11,18 +11,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
-from opscli.config.hosts import Destination
-from opscli.errors import Invalid, Unreachable
-
-_SECONDS = 10
-_MOST_KEPT = 4096
-_FILE_READ = re.compile(r"Reading configuration data (.+?)\r?$|include (.+) matched no files", re.M)
-# With these, the same files can resolve differently from one call to the next.
-_UNSTEADY = re.compile(
-    rb"^[ \t]*(?:match\b.*\b(?:exec|localnetwork)\b|canonicalizehostname\b|include\b.*[*?].*/"
-    rb"|[^#\n]*\$\{)",
-    re.I | re.M,
-)
+TOOL_SECONDS = 10
 
 Stamp = tuple[int, ...]
 
@@ -117,56 +106,6 @@ class Settings:
         }
 
 
-# A resident process asks ssh again only when a file that ssh read, or its folder, has changed.
-_resolved: dict[object, tuple[Settings, dict[str, Stamp]]] = {}
-
-
-def resolve(
-    destination: Destination, config: Path | None, root: Path, environ: Mapping[str, str]
-) -> Settings:
-    key = destination, config, root, environ.get("PATH"), environ.get("HOME")
-    if (kept := _resolved.get(key)) and all(stamp(path) == was for path, was in kept[1].items()):
-        return kept[0]
-    options = {"-F": config, "-l": destination.user, "-p": destination.port}
-    words = [str(word) for option in options.items() if option[1] for word in option]
-    answer = _ask_ssh([*words, "--", destination.name], root, environ)
-    settings = Settings(destination.name, answer.stdout, root)
-    named = [root / (read or missing) for read, missing in _FILE_READ.findall(answer.stderr)]
-    named += [] if config else [settings.path("~/.ssh/config")]
-    if not any(_UNSTEADY.search(path.read_bytes()) for path in named if os.path.isfile(path)):
-        if len(_resolved) >= _MOST_KEPT:
-            _resolved.clear()
-        # A new file in an included folder counts too. The first file is no include.
-        watched = {*map(str, named), *(str(path.parent) for path in named[1:])}
-        _resolved[key] = settings, {path: stamp(path) for path in watched}
-    return settings
-
-
-def _ask_ssh(
-    words: Sequence[str], root: Path, environ: Mapping[str, str]
-) -> subprocess.CompletedProcess[str]:
-    try:
-        answer = run_tool(["ssh", "-G", "-T", "-v", *words], root, environ)
-    except FileNotFoundError as error:
-        raise Invalid(
-            "ssh_missing", "There is no `ssh` on the PATH.", "Install the OpenSSH client."
-        ) from error
-    except subprocess.TimeoutExpired as error:
-        raise Unreachable(
-            "host_unreachable",
-            f"`ssh -G {words[-1]}` did not end within {_SECONDS}s.",
-            "Look for a slow `Match exec` or CanonicalizeHostname in the SSH configuration.",
-        ) from error
-    if answer.returncode:
-        said = [line for line in answer.stderr.splitlines() if not re.match("debug|OpenSSH_", line)]
-        raise Invalid(
-            "bad_ssh_config",
-            f"ssh rejects its configuration: {' '.join(said)[:500]}",
-            f"Mend it, and test it with: ssh -G {words[-1]}",
-        )
-    return answer
-
-
 def run_tool(
     argv: Sequence[str], root: Path, environ: Mapping[str, str], stdin: str = ""
 ) -> subprocess.CompletedProcess[str]:
@@ -177,6 +116,6 @@ def run_tool(
         errors="surrogateescape",
         cwd=root,
         env=environ,
-        timeout=_SECONDS,
+        timeout=TOOL_SECONDS,
         start_new_session=True,
     )
