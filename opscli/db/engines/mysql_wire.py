@@ -89,7 +89,7 @@ class Wire:
         self._finished(status=packet[at : at + 2], warnings=packet[at + 2 : at + 4])
         # "Rows matched: 3  Changed: 2  Warnings: 0", in the server's language.
         counts = re.findall(rb": ?([0-9]+)", packet[at + 4 :])
-        stream.changed = int(counts[1]) if len(counts) == 3 else None
+        stream.changed = int(counts[1]) if len(counts) >= 3 else None
         return []
 
     def _finished(self, status: bytes, warnings: bytes) -> None:
