@@ -24,8 +24,8 @@ def known_about(name: str, contents: Iterable[str]) -> Known:
     known = Known()
     lists = {"": known.keys, "@cert-authority": known.authorities, "@revoked": known.revoked}
     for content in contents:
-        for marker, hosts, key in _lines(content):
-            if marker in lists and _covers(hosts, name):
+        for marker, hosts, key in _lines_about(name, content):
+            if marker in lists:
                 with suppress(ValueError):  # ssh skips a line whose key it cannot read
                     lists[marker].append(from_text(key))
     return known
@@ -36,6 +36,11 @@ def matches(pattern: str, name: str) -> bool:
     if "*" not in pattern and "?" not in pattern:
         return pattern == name
     return bool(re.fullmatch(re.escape(pattern).replace(r"\*", ".*").replace(r"\?", "."), name))
+
+
+@lru_cache(maxsize=256)
+def _lines_about(name: str, content: str) -> list[tuple[str, str, str]]:
+    return [line for line in _lines(content) if _covers(line[1], name)]
 
 
 @lru_cache(maxsize=8)
@@ -50,6 +55,8 @@ def _covers(hosts: str, name: str) -> bool:
         except ValueError:
             return False
         return hmac.digest(salt, name.encode(), "sha1") == digest
+    if "*" not in hosts and "?" not in hosts and name.lower() not in hosts.lower():
+        return False  # most lines, and so worth deciding quickly
     patterns = hosts.lower().split(",")
     matched = [each for each in patterns if matches(each.removeprefix("!"), name.lower())]
     return bool(matched) and not any(each.startswith("!") for each in matched)
