@@ -24,7 +24,7 @@ def known_about(name: str, contents: Iterable[str]) -> Known:
     known = Known()
     lists = {"": known.keys, "@cert-authority": known.authorities, "@revoked": known.revoked}
     for content in contents:
-        for marker, hosts, key in _lines_about(name, content):
+        for marker, _, key in _lines_about(name, content):
             if marker in lists:
                 with suppress(ValueError):  # ssh skips a line whose key it cannot read
                     lists[marker].append(from_text(key))
