@@ -8,11 +8,9 @@ import msgspec
 
 _NEEDS_QUOTES = re.compile(r'[",\r\n]')
 # A signed number or time is not a formula, and must stay exact.
-_FORMULA = (
-    r"(?:[\t\r]|[ ]*[=@]|[ ]*[-+](?!(?:[\d:.]+(?:[eE][-+]?\d+)?|Infinity|inf)(?:\0|\Z)))"
-)
-_IS_FORMULA = re.compile(_FORMULA)
-_HAS_FORMULA = re.compile(rf"\0{_FORMULA}")
+_FORMULA = r"(?:[\t\r]|[ ]*[=@]|[ ]*[-+](?!(?:[\d:.]+(?:[eE][-+]?\d+)?|Infinity|inf){end}))"
+_IS_FORMULA = re.compile(_FORMULA.format(end=r"\Z"))
+_HAS_FORMULA = re.compile(r"\0" + _FORMULA.format(end=r"(?:\0|\Z)"))
 
 
 def cell_text(value: Any) -> str:

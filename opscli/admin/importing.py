@@ -91,7 +91,9 @@ def add_databases(
             )
         if name not in present:
             entries[name] = entry
-        report.append({"env": env, "name": name, "url": each.url, "password": entry.get("password")})
+        report.append(
+            {"env": env, "name": name, "url": each.url, "password": entry.get("password")}
+        )
 
     ending = "\r\n" if "\r\n" in text else "\n"
     added = tomlkit.dumps({"env": {env: ({} if env in before else {"policy": policy})

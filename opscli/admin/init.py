@@ -3,9 +3,12 @@
 import os
 import re
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+from opscli.admin.demo import NEXT_STEPS, TRUSTED_PROGRAMS, demo_files
+from opscli.admin.importing import Import, add_databases, existing_text, read_databases
 from opscli.admin.policy import offer_trust
 from opscli.admin.secrets import ask_secret
 from opscli.config.foreign import from_dsn
@@ -15,13 +18,10 @@ from opscli.errors import Failed, Invalid, Refused
 from opscli.safety import trust
 from opscli.safety.access import ReadAccess, WriteAccess
 from opscli.safety.plan import Plan, Result, Step, WritePlan
-from opscli.safety.project import TRUST_COMMAND, Snapshot
+from opscli.safety.project import TRUST_COMMAND, Snapshot, load_project
 from opscli.safety.records import replace_file
 from opscli.shipped import STARTERS
 from opscli.wording import listed
-
-if TYPE_CHECKING:
-    from opscli.admin.importing import Import
 
 
 def plan_init(
@@ -48,8 +48,6 @@ def plan_init(
         return _plan_demo(location)
 
     def run(access: WriteAccess) -> Result:
-        from opscli.admin.importing import Import, add_databases
-
         if url is None:
             starter = _starter(location, "dev") + '\n[env.dev]\npolicy = "default"\n'
             return _finish(access, location, Import(starter, "", {}, []), ["Edit opscli.toml"])
@@ -59,8 +57,6 @@ def plan_init(
         if found.password:
             access.warn("The password is now in the keyring. Remove it from your shell's history.")
         elif found.engine != "sqlite" and caller.stdin.isatty():
-            from dataclasses import replace
-
             found = replace(found, password=ask_secret(access, "Password (empty for none): "))
         elif found.engine != "sqlite":
             name = f"{env}-{db or 'main'}"
@@ -83,8 +79,6 @@ def _plan_import(
     db: str | None,
     via: str | None,
 ) -> Plan:
-    from opscli.admin.importing import add_databases, existing_text, read_databases
-
     steps = [
         Step(f"Add the databases in {source} to {location.config}", location.config.name, "write"),
         Step("Move their passwords into the keyring", "keyring", "write"),
@@ -123,7 +117,7 @@ def _require_absent(paths: list[Path]) -> None:
         raise Refused("already_exists", message, "Run it in another folder, or edit what is here.")
 
 
-def _finish(access: WriteAccess, location: Location, added: "Import", todo: list[str]) -> Result:
+def _finish(access: WriteAccess, location: Location, added: Import, todo: list[str]) -> Result:
     keyring = Keyring(added.project)
     for name, secret in added.secrets.items():
         access.secrets.remember(secret)
@@ -138,7 +132,8 @@ def _finish(access: WriteAccess, location: Location, added: "Import", todo: list
     replace_file(location.config, added.text.encode())
     trusted = False
     if access.caller.has_terminal:
-        snapshot = trust.take_snapshot(location, access.trusted and access.trusted.manifest.profile)
+        known = load_project(location)
+        snapshot = trust.take_snapshot(location, known.manifest.profile if known else None)
         if trusted := offer_trust(access, location, snapshot):
             trust.store(access, location, snapshot)
     todo = [*todo, *[TRUST_COMMAND] * (not trusted), "opscli doctor"]
@@ -148,8 +143,6 @@ def _finish(access: WriteAccess, location: Location, added: "Import", todo: list
 
 
 def _plan_demo(location: Location) -> Plan:
-    from opscli.admin.demo import NEXT_STEPS, TRUSTED_PROGRAMS, demo_files
-
     files = demo_files(location)
     _require_absent([location.root / name for name in files])
 

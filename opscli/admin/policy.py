@@ -55,7 +55,9 @@ def plan_diff(access: ReadAccess) -> Plan:
             access.warn(f"These files cannot be trusted as they are. {fault.message}")
             live = {name: read_live(location, name) for name in old}
             new = {name: content for name, content in live.items() if content is not None}
-            new |= {} if project and location.config.name not in new else read_settings(location).files
+            new |= (
+                {} if project and location.config.name not in new else read_settings(location).files
+            )
         changes = trust.changes(location, old, new, show_all=False)
         headline = f"{counted(len(changes), 'file')} not trusted." if changes else "No changes."
         data = {"trusted": project is not None, "drifted": bool(changes), "changes": changes}
@@ -104,10 +106,14 @@ def plan_trust(access: ReadAccess, yes: bool, profile: str | None) -> Plan:
 
 def offer_trust(access: ReadAccess, location: Location, snapshot: Snapshot) -> bool:
     """Shows a person what would change, and asks."""
-    lines = list(_lines(_changes(access, location, snapshot, show_all=True))) or ["No file changed."]
+    lines = list(_lines(_changes(access, location, snapshot, show_all=True))) or [
+        "No file changed."
+    ]
     before = access.trusted.manifest.profile if access.trusted else None
     if snapshot.profile != before:
-        lines.append(f"The profile changes from {before or 'none'} to {snapshot.profile or 'none'}.")
+        lines.append(
+            f"The profile changes from {before or 'none'} to {snapshot.profile or 'none'}."
+        )
     headline = "These files say which commands run on which hosts, and where passwords go."
     answer = access.display.ask(Result(headline=headline, text=lines), "Trust them? [y/N] ")
     return answer.strip().lower() in ("y", "yes")

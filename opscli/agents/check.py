@@ -3,10 +3,11 @@
 import os
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass
+from itertools import product
 from typing import Literal
 
 from opscli.agents.install import HOSTS, AgentHost, read_host_file, skill_text
-from opscli.agents.rules import HOST_VERDICTS, Rule, derive_rules
+from opscli.agents.rules import Rule, derive_rules
 from opscli.config.foreign import mcp_servers, plaintext_keys
 from opscli.errors import Failed, Invalid
 from opscli.safety.access import ReadAccess
@@ -50,7 +51,7 @@ def findings(access: ReadAccess) -> list[Finding]:
     in_use = {
         name: host
         for name, host in HOSTS.items()
-        if any(map(lambda file: _has(access, file), (host.RULES_FILE, host.OTHER_RULES_FILES[0])))
+        if any(_has(access, file) for file in (host.RULES_FILE, host.OTHER_RULES_FILES[0]))
     }
     found = list(_passwords(access))
     for name, host in (in_use or {"claude": HOSTS["claude"]}).items():
@@ -98,19 +99,19 @@ def _host_findings(
     elif read_host_file(access, host.SKILL_FILE).replace("\r\n", "\n") != skill_text():
         yield Finding("warning", host.SKILL_FILE, "The skill is missing or stale.", install)
 
+    own_lines = [line for file, text in texts.items() for line in host.allowed_lines(text, file)]
+    launchers = {"", *(line.partition("opscli")[0] for line in own_lines if "opscli" in line)}
+    guarded = [rule for rule in rules if rule.prefix[0] == "--write" and rule.verdict != "allow"]
     loose: dict[str, list[str]] = {}
-    for rule in rules:
-        line = " ".join(["opscli", *rule.prefix])
-        actual = host.judge(texts, f"{line} x")
-        if rule.prefix[0] == "--write" and rule.verdict != "allow" and actual:
-            if actual[0] == HOST_VERDICTS[0]:
-                loose.setdefault(actual[1], []).append(line)
+    for launcher, rule in product(sorted(launchers), guarded):
+        line = " ".join([f"{launcher}opscli", *rule.prefix])
+        if (actual := host.judge(texts, f"{line} x")) and actual[0] == "allow":
+            loose.setdefault(actual[1], []).append(line)
     for culprit, lines in loose.items():
         problem = f"This lets writes through unasked, such as: {max(lines, key=len)}"
         yield Finding("critical", culprit, problem, f"Remove that rule, then run: {install}")
 
     around: dict[str, dict[str, None]] = {}
-    own_lines = [line for file, text in texts.items() for line in host.allowed_lines(text, file)]
     for line in (*(f"{program} x" for program in WAYS_AROUND), *own_lines):
         programs = [word for word in map(os.path.basename, line.split()) if word in WAYS_AROUND]
         actual = host.judge(texts, line)

@@ -15,7 +15,7 @@ OTHER_RULES_FILES = (".codex/rules/default.rules", "~/.codex/rules/default.rules
 _DECISIONS: dict[HostVerdict, str] = {"allow": "allow", "ask": "prompt", "deny": "forbidden"}
 _BEGIN, _END = "# opscli: begin", "# opscli: end"
 # Codex has no wildcards, so the usual other ways of starting opscli are spelled out.
-_LAUNCHERS = ([["python", "python3"], "-m"], [["uv", "poetry", "pipx"], "run"])
+_LAUNCHERS: list[list[object]] = [[["python", "python3"], "-m"], [["uv", "poetry", "pipx"], "run"]]
 
 _Pattern = list[list[str]]  # for each word, its alternatives
 
@@ -23,7 +23,7 @@ _Pattern = list[list[str]]  # for each word, its alternatives
 def render(rules: Sequence[Rule]) -> str:
     lines = [_BEGIN + ". `opscli --write agent install --host codex` rewrites this block."]
     for rule in rules:
-        for launcher in ([], *(_LAUNCHERS if rule.verdict != "allow" else ())):
+        for launcher in [[], *_LAUNCHERS][: 1 if rule.verdict == "allow" else None]:
             pattern = json.dumps([*launcher, "opscli", *rule.prefix], ensure_ascii=False)
             lines.append(f'prefix_rule(pattern={pattern}, decision="{_DECISIONS[rule.verdict]}")')
     return "\n".join([*lines, _END, ""])

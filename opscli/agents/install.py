@@ -85,7 +85,9 @@ def plan_install(access: ReadAccess, name: str) -> Plan:
 
     def run(access: WriteAccess) -> Result:
         if access.project.drifted and not access.options.ignore_drift:
-            message = "The project's files changed after they were trusted: the rules would be stale."
+            message = (
+                "The project's files changed after they were trusted: the rules would be stale."
+            )
             raise Refused("drift", message, TRUST_COMMAND)
         rules = derive_rules(access.commands, access.project.snapshot)
         wanted = {

@@ -89,7 +89,9 @@ def plan_capabilities(access: ReadAccess) -> Plan:
             if name in used
         }
         data = {"project": project.name, "default_env": project.inventory.default_env}
-        return Result({**data, "environments": environments} | ({"actions": actions} if used else {}))
+        return Result(
+            {**data, "environments": environments} | ({"actions": actions} if used else {})
+        )
 
     return reading("List what exists and what may be done", "policy", run)
 

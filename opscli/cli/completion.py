@@ -43,7 +43,9 @@ def _whole_program(caller: Caller) -> typer.Typer:
     app = typer.Typer(add_completion=False, rich_markup_mode=None)
 
     @app.callback()
-    def top(write: Annotated[bool, typer.Option("--write", help="Allow a change.")] = False) -> None:
+    def top(
+        write: Annotated[bool, typer.Option("--write", help="Allow a change.")] = False,
+    ) -> None:
         pass
 
     for noun, summary in NOUNS.items():

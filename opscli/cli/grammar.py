@@ -57,7 +57,9 @@ def _usage(message: str, hint: str, code: str = "usage") -> Invalid:
 
 
 def _corrected(words: Sequence[str]) -> str:
-    return command_line([redact_argument(word) if " " not in word else redact_sql(word) for word in words])
+    return command_line(
+        [redact_argument(word) if " " not in word else redact_sql(word) for word in words]
+    )
 
 
 def _check_words(argv: Sequence[str]) -> None:
@@ -134,7 +136,7 @@ def _sort(words: Sequence[str], line: Line, command: Command) -> None:
     waiting = list(reversed(words))
     while waiting:
         word = waiting.pop()
-        flag, equals, value = word.partition("=")
+        flag, equals, _ = word.partition("=")
         if word == "--":
             line.arguments += reversed(waiting)
             break

@@ -33,7 +33,9 @@ Exit: 0 done, 1 failed, 2 usage, 3 refused, 4 credentials, 5 a limit,
 def _columns(rows: dict[str, str]) -> str:
     width = max(map(len, rows)) + 4
     return "\n".join(
-        textwrap.fill(text, WIDTH, initial_indent=f"  {name}".ljust(width), subsequent_indent=" " * width)
+        textwrap.fill(
+            text, WIDTH, initial_indent=f"  {name}".ljust(width), subsequent_indent=" " * width
+        )
         for name, text in rows.items()
     )
 
@@ -65,7 +67,9 @@ def _command_help(command: Command) -> str:
     values = {"env": " NAME", "timeout": " TIME", "max_bytes": " SIZE", "limit": " N"}
     values |= {"plan": " ID", "reason": " TEXT", "idempotency_key": " KEY", "wait": " [TIME]"}
     values["format"] = " " + "|".join(["json", "jsonl", "csv", "table", *command.extra_formats])
-    flags = [f"{each.flag}{values.get(each.name, '')}".replace(" ", "\0") for each in command.inherited]
+    flags = [
+        f"{each.flag}{values.get(each.name, '')}".replace(" ", "\0") for each in command.inherited
+    ]
     inherited = textwrap.fill(
         ", ".join(flags), WIDTH, initial_indent="  ", subsequent_indent="  ", break_on_hyphens=False
     ).replace("\0", " ")

@@ -14,7 +14,8 @@ def list_(
     access: ReadAccess,
     writes: Annotated[bool, Option("--writes", help="Only calls made with --write.")] = False,
     since: Annotated[
-        Duration | None, Option(help="Only this far back.", parser=positive(Duration), metavar="TIME")
+        Duration | None,
+        Option(help="Only this far back.", parser=positive(Duration), metavar="TIME"),
     ] = None,
     user: Annotated[str | None, Option(help="Only this account's.", metavar="NAME")] = None,
     before: Annotated[str | None, Option(help="Only calls before this one.", metavar="ID")] = None,

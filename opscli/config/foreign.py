@@ -223,7 +223,9 @@ def _in_option_file(text: str, file: str) -> Iterator[Found]:
         }
 
     shared = ("client", "client-server", "client-mariadb", "mysql", "mariadb-client")
-    suffixed = [each for each in parser.sections() if each.startswith("client") and each not in shared]
+    suffixed = [
+        each for each in parser.sections() if each.startswith("client") and each not in shared
+    ]
     for section in ("client", *suffixed):
         given = options(*shared, *[section] * (section != "client"))
         if "user" in given:

@@ -5,11 +5,13 @@ import os
 import re
 import shlex
 from collections.abc import Iterable, Iterator
+from fnmatch import fnmatchcase
 from pathlib import Path
 
 import msgspec
 
 from opscli.config.inventory import Inventory
+from opscli.config.placeholders import PLACEHOLDER
 from opscli.config.secrets import listed_references
 from opscli.config.services import PlainCommands, Supervisor
 from opscli.config.validation import secret_references
@@ -18,6 +20,7 @@ from opscli.config.validation import secret_references
 _RUNNERS = re.compile(
     r"(ba|da|z|k)?sh|python[\d.]*|node|perl|ruby|php|awk|env|exec|nohup|setsid|sudo|timeout|nice"
     r"|uv|make|docker|docker-compose|source|\.|if|then|else|do|while|until|!|\{|\w+=.*"
+    r"|\{\{.*\}\}"
 )
 _SSH_LINE = re.compile(r"^\s*(\w+)[\s=]+(.*?)\s*$", re.MULTILINE)
 _SSH_FILES = {"userknownhostsfile", "globalknownhostsfile", "revokedhostkeys"}
@@ -25,7 +28,10 @@ _SSH_PROGRAMS = {"proxycommand", "knownhostscommand"}
 
 
 def named_files(inventory: Inventory, root: Path, commands: Iterable[str]) -> set[str]:
-    """Paths relative to `root`. `commands` are further local command lines, such as `notify`."""
+    """Paths relative to `root`, whether or not they exist yet.
+
+    `commands` are further local command lines, such as `notify`.
+    """
     paths = list(_certificates(inventory))
     for pattern in inventory.trust:
         paths += glob.glob(pattern, root_dir=root, recursive=True)
@@ -34,21 +40,35 @@ def named_files(inventory: Inventory, root: Path, commands: Iterable[str]) -> se
         paths += _ssh_files(root / os.path.expanduser(inventory.ssh_config), root, set())
     for command in (*commands, *_local_commands(inventory)):
         paths += _programs(command, root)
-    return {name for path in paths if (name := project_file(path, root))}
+    # A host's variable may be part of a path. What a deploy puts in place is not the project's.
+    paths += [match for path in paths for match in _filled(path, root) if "{{" in path]
+    deploys = [service.deploy.path for service in inventory.services.values() if service.deploy]
+    deployed = [f"{name}/*" for path in deploys if (name := project_path(_glob(path), root))]
+    return {
+        name
+        for path in paths
+        if "{{" not in path and (name := project_path(path, root))
+        if not os.path.isdir(root / name) and not any(fnmatchcase(name, each) for each in deployed)
+    }
+
+
+def _glob(path: str) -> str:
+    return PLACEHOLDER.sub("*", path)
+
+
+def _filled(path: str, root: Path) -> list[str]:
+    return glob.glob(_glob(glob.escape(path)), root_dir=root) if _glob(path).strip("*/") else []
 
 
 def project_path(path: str, root: Path) -> str | None:
     """`path` relative to `root`, if it lies inside it."""
+    if "\0" in path:
+        return None
     full = Path(os.path.normpath(root / os.path.expanduser(path)))
     for candidate in (full, Path(os.path.realpath(full.parent), full.name)):
         if candidate.is_relative_to(root):
             return str(candidate.relative_to(root))
     return None
-
-
-def project_file(path: str, root: Path) -> str | None:
-    name = project_path(path, root) if "\0" not in path else None
-    return name if name and os.path.isfile(root / name) else None
 
 
 def _certificates(inventory: Inventory) -> Iterator[str]:
@@ -95,12 +115,13 @@ def _programs(command: str, root: Path) -> Iterator[str]:
         for word in words:
             if not word.strip(";&|()`"):
                 first, wanted = True, False
-            elif previous == "-c" and wanted and not project_file(word, root):
+            elif previous == "-c" and wanted and not os.path.isfile(root / word):
                 yield from _programs(word, root)
                 wanted = False
             elif (first or wanted) and not previous.endswith(">"):
                 runner = bool(_RUNNERS.fullmatch(os.path.basename(word)))
-                if found := project_file(word, root):
+                looks_like_file = re.fullmatch(r"[^-=$][^=$]*(/[^=$]+|\.[a-z]+)", word)
+                if found := bool(looks_like_file or os.path.isfile(root / word)):
                     yield word
                 first, wanted = False, runner or (wanted and not found)
             previous = word
@@ -119,7 +140,7 @@ def _ssh_files(config: Path, root: Path, seen: set[Path]) -> Iterator[str]:
         if keyword in _SSH_PROGRAMS:
             yield from _programs(rest, root)
         elif keyword in _SSH_FILES:
-            yield from words
+            yield from (word for word in words if word != "none")
         elif keyword == "match":
             for word in words:
                 yield from _programs(word, root)

@@ -40,7 +40,8 @@ def parse_inventory(files: dict[str, bytes]) -> Inventory:
         validate(inventory)
     except Invalid as error:
         key = str(error.details["key"])
-        file = next((file for file in reversed(parts) if _sets(parts[file], key)), [*files][0])
+        main, *overrides = parts
+        file = next((file for file in overrides if _sets(parts[file], key)), main)
         raise Invalid(error.code, f"{file}{error.message}", error.hint, key=key) from error
     return inventory
 

@@ -26,7 +26,7 @@ def validate(inventory: Inventory) -> None:
             raise _invalid(
                 key,
                 f"this is not a reference ({', '.join(KINDS)}), and secrets stay out of this file",
-                f"opscli --write secrets set {suggested}  # then write \"keyring:{suggested}\" here",
+                f'opscli --write secrets set {suggested}  # then write "keyring:{suggested}" here',
                 code="plaintext_secret",
             )
     _check_references(inventory)

@@ -55,7 +55,7 @@ class CallerDisplay:
             import structlog
 
             line = io.StringIO()
-            processors = [
+            processors: list[structlog.typing.Processor] = [
                 structlog.processors.TimeStamper(fmt="%H:%M:%S.%f", key="at"),
                 structlog.processors.LogfmtRenderer(key_order=["at", "event"]),
             ]

@@ -53,8 +53,8 @@ class _Page:
         self._console = Console(file=io.StringIO())
 
     def result(self, result: Result, env: str | None) -> Iterator[str]:
-        data = dict(result.data)
         headline = result.headline
+        data = {key: value for key, value in result.data.items() if value != headline}
         if headline is None and "columns" in data and "rows" in data:
             headline = counted(len(data["rows"]), "row")
         heading = " ".join(filter(None, [f"[{env}]" if env else "", headline]))
@@ -81,6 +81,8 @@ class _Page:
                 yield from self._table(data["columns"], value, indent, null="NULL")
             elif value is None or (isinstance(value, list | tuple | Mapping) and not value):
                 yield from [f"{label} none"] if key == unlabelled else []
+            elif isinstance(value, Mapping) and all(type(each) is int for each in value.values()):
+                yield f"{label} " + visible(", ".join(f"{k} {each}" for k, each in value.items()))
             elif isinstance(value, Mapping):
                 yield label
                 yield from self._mapping(value, indent + _GAP)
@@ -90,7 +92,10 @@ class _Page:
             else:
                 # One line, which the terminal wraps, so that a command can be copied.
                 text = visible(_text(value, ""), keep_lines=True)
-                if key in ("command", "sql") or len(text) + len(key) + len(indent) < self._width - 2:
+                if (
+                    key in ("command", "sql")
+                    or len(text) + len(key) + len(indent) < self._width - 2
+                ):
                     yield f"{label} {text}" if "\n" not in text else f"{label}\n{text}"
                 else:
                     yield label
@@ -100,7 +105,13 @@ class _Page:
         if not all(isinstance(item, Mapping) for item in items):
             for item in items:
                 text = visible(_text(item, "NULL"), keep_lines=True)
-                yield from (indent + line for line in self._wrapped(text, self._width - len(indent)))
+                yield from (
+                    indent + line for line in self._wrapped(text, self._width - len(indent))
+                )
+        elif all(isinstance(row, Mapping) for item in items for row in item.values()):
+            # Rows before and after a change: one table, with a label on each row.
+            rows = [{"": label, **row} for item in items for label, row in item.items()]
+            yield from self._table(*grid_of(rows), indent, null="NULL")
         elif any(_is_nested(value) for item in items for value in item.values()):
             for index, item in enumerate(items):
                 yield from [""] if index else []
@@ -170,5 +181,6 @@ def _is_short_list(values: Sequence[Any]) -> bool:
 
 def _is_nested(value: Any) -> bool:
     return bool(value) and (
-        isinstance(value, Mapping) or (isinstance(value, list | tuple) and not _is_short_list(value))
+        isinstance(value, Mapping)
+        or (isinstance(value, list | tuple) and not _is_short_list(value))
     )

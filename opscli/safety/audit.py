@@ -124,7 +124,9 @@ class AuditLog:
                     return result(f"{place} was altered")
                 elif link is not None:
                     if (link.prev, link.seq) != (last.hash, last.seq + 1):
-                        return result(f"{path.name} line {number} does not follow record {last.seq}")
+                        return result(
+                            f"{path.name} line {number} does not follow record {last.seq}"
+                        )
                     last, torn_lines, pending = link, torn_lines + bool(pending), b""
         if pending and newest.endswith(b"\n"):
             return result(f"{place} was altered")

@@ -45,7 +45,7 @@ def obtain_grant(access: ReadAccess, proposal: Proposal, decision: Decision) -> 
     if approval.state == "denied":
         raise Refused(
             "approval_denied",
-            f"{approval.decided_by} denied this write{f': {approval.note}' if approval.note else ''}.",
+            f"{approval.decided_by} denied this write: {approval.note or 'no reason was given'}.",
             "Tell the person who asked for it. Do not look for another way.",
             approval=approval.id,
         )

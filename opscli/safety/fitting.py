@@ -85,7 +85,9 @@ def _shrunk(data: Mapping[str, Any], budget: int) -> Mapping[str, Any]:
         return value
 
     for most in (1024, 512, 256, 128, 64, 32, 16, 8, 4, 2, 1):
-        smaller = {key: each if key in _KEPT_WHOLE else cut(each, most) for key, each in data.items()}
+        smaller = {
+            key: each if key in _KEPT_WHOLE else cut(each, most) for key, each in data.items()
+        }
         if "columns" in data and "rows" in data:  # a row keeps every cell
             smaller["rows"] = [[cut(cell, most) for cell in row] for row in data["rows"][:most]]
         if len(_encode(smaller)) + _NOTE_BYTES <= budget:

@@ -98,7 +98,10 @@ def _judge_and_run(access: ReadAccess, request: Request, recording: Recording) -
     if proposal.targets:
         recording.facts["targets"] = proposal.targets[:100]
     if decision.verdict == "deny":
-        raise policy_denial(access.env, plan.verb or command.name, proposal.targets, decision.rule)
+        verb = plan.verb or command.name
+        denial = policy_denial(access.env, verb, proposal.targets, decision.rule)
+        denial.message = f"{plan.because.rstrip('.')}. {denial.message}"
+        raise denial
     if options.explain:
         return proposal.as_explanation()
     if options.dry_run:
@@ -110,9 +113,11 @@ def _judge_and_run(access: ReadAccess, request: Request, recording: Recording) -
             proposal.command(pinned=False),
         )
     _require_settled_files(access)
-    if decision.verdict == "approve" or options.plan not in (None, proposal.id):
+    if options.plan not in (None, proposal.id):  # a dry run's id also covers what it pinned
         proposal = proposal.previewed()
     _require_same_plan(proposal)
+    if decision.verdict == "approve":
+        proposal = proposal.previewed()
     return _apply(access, proposal, decision, recording)
 
 
@@ -231,7 +236,7 @@ def _as_failure(error: BaseException, display: Display, recording: Recording) ->
         return OutcomeUnknown(
             "outcome_unknown",
             f"{what}. The write had started, so it may or may not have taken effect.",
-            f"Look at its target before trying again. What was sent: opscli audit show {recording.id}",
+            f"Look at its target before trying again. See: opscli audit show {recording.id}",
         )
     if interrupted:
         return Interrupted("interrupted", "Interrupted. Nothing changed.", "Run it again.")

@@ -31,6 +31,7 @@ class Manifest(msgspec.Struct, frozen=True, kw_only=True):
     version: int = SNAPSHOT_VERSION
     digest: str
     files: tuple[str, ...]
+    absent: tuple[str, ...]
     profile: str | None
     trusted_at: str
     trusted_by: str
@@ -41,12 +42,13 @@ class Snapshot:
     inventory_file: str
     files: Mapping[str, bytes]
     profile: str | None = None
+    absent: tuple[str, ...] = ()  # named but missing, so that one which appears later is drift
     _environments: dict[str, Environment] = field(default_factory=dict)
 
     @cached_property
     def digest(self) -> str:
         hashes = {name: hashlib.sha256(content).hexdigest() for name, content in self.files.items()}
-        described = msgspec.json.encode([hashes, self.profile], order="sorted")
+        described = msgspec.json.encode([hashes, self.absent, self.profile], order="sorted")
         return hashlib.sha256(described).hexdigest()[:32]
 
     @cached_property
@@ -154,8 +156,10 @@ class Project:
 
         def redirect(word: re.Match[str]) -> str:
             bare = word[0].strip("'\"")
-            name = project_path(bare, self.root) if "\0" not in bare else None
-            if name in self.snapshot.files and (name in self.drifted or folder != self._copies):
+            name = project_path(bare, self.root)
+            if name and (
+                name in self.drifted or (name in self.snapshot.files and folder != self._copies)
+            ):
                 return shlex.quote(str(folder / name))
             if bare != word[0]:  # a quoted command line, as after `sh -c`
                 return word[0][0] + self._redirected(word[0][1:-1], folder) + word[0][-1]
@@ -180,7 +184,7 @@ def load_project(location: Location) -> Project | None:
             manifest, snapshot = _load_snapshot(file.read(), folder, location.config.name)
     except (FileNotFoundError, NotADirectoryError):
         return None
-    names = {*snapshot.files, *settings_files(location)}
+    names = {*snapshot.files, *snapshot.absent, *settings_files(location)}
     drifted = [name for name in names if read_live(location, name) != snapshot.files.get(name)]
     return Project(location, manifest, snapshot, tuple(sorted(drifted)))
 
@@ -191,7 +195,7 @@ def _load_snapshot(content: bytes, folder: str, inventory_file: str) -> tuple[Ma
         manifest = msgspec.json.decode(content, type=Manifest)
         check_version("The trust snapshot", manifest.version, SNAPSHOT_VERSION)
         files = {name: Path(folder, manifest.digest, name).read_bytes() for name in manifest.files}
-        snapshot = Snapshot(inventory_file, files, manifest.profile)
+        snapshot = Snapshot(inventory_file, files, manifest.profile, manifest.absent)
         if snapshot.digest == manifest.digest:
             return manifest, snapshot
     raise Refused("untrusted", "This project's trust snapshot is damaged.", TRUST_COMMAND)

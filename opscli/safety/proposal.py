@@ -83,7 +83,10 @@ class Proposal:
             return self.plan.explain()
         steps = self.plan.steps
         return Explanation(
-            [f"{step.summary}{f': {step.why}' if step.why else ''}".rstrip(".") + "." for step in steps],
+            [
+                f"{step.summary}{f': {step.why}' if step.why else ''}".rstrip(".") + "."
+                for step in steps
+            ],
             list(dict.fromkeys(step.target for step in steps)),
         )
 

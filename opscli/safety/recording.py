@@ -12,7 +12,7 @@ from opscli.errors import Failed, Refused
 from opscli.safety.audit import AuditLog, new_id
 from opscli.safety.command import Request
 from opscli.safety.plan import Result
-from opscli.safety.redaction import redact_argument, redact_sql
+from opscli.safety.redaction import redact_argument, redact_sql, secret_placeholders
 from opscli.wording import shortened
 
 # Longer text is cut, and its SHA-256 recorded.
@@ -94,10 +94,7 @@ def shown_values(request: Request, *, mask_literals: bool, most: int) -> dict[st
     command = request.command
     statement = request.values.get(command.statement or "") or ""
     redacted = redact_sql(statement, mask_literals)
-    # Values bound into a statement are as secret as its literals would be.
-    mask_bound = mask_literals or redact_sql(statement.replace(":", "'")) != statement.replace(
-        ":", "'"
-    )
+    secret_names = secret_placeholders(statement)
 
     def shown(value: Any) -> Any:
         if isinstance(value, list | tuple):
@@ -105,7 +102,9 @@ def shown_values(request: Request, *, mask_literals: bool, most: int) -> dict[st
         if not isinstance(value, str):
             return value
         name, assigned, _ = value.partition("=")
-        return f"{name}=***" if assigned and mask_bound else shortened(redact_argument(value), most)
+        if assigned and (mask_literals or name in secret_names):
+            return f"{name}=***"
+        return shortened(redact_argument(value), most)
 
     values = {
         parameter.name: shown(value)

@@ -1,6 +1,7 @@
 """Taking a snapshot of a project's files, and comparing one with the last."""
 
 import difflib
+import os
 import shutil
 import time
 from collections.abc import Iterator, Mapping
@@ -42,7 +43,9 @@ def take_snapshot(location: Location, profile: str | None) -> Snapshot:
         raise unknown_name("profile", profile, profiles, "this project's policies")
     notify = [policy.approvals.notify for policy in policies if policy.approvals.notify]
     files = dict(settings.files)
-    for name in named_files(settings.inventory, location.root, notify) - files.keys():
+    named = named_files(settings.inventory, location.root, notify) - files.keys()
+    absent = {name for name in named if not os.path.exists(location.root / name)}
+    for name in named - absent:
         content = read_live(location, name)
         if content is None or len(content) > NAMED_FILE_BYTES:
             raise Invalid(
@@ -51,7 +54,7 @@ def take_snapshot(location: Location, profile: str | None) -> Snapshot:
                 "Mend it, or keep it outside the project.",
             )
         files[name] = content
-    return Snapshot(settings.inventory_file, files, profile)
+    return Snapshot(settings.inventory_file, files, profile, tuple(sorted(absent)))
 
 
 def check_patterns(snapshot: Snapshot, commands: Mapping[str, Command]) -> list[str]:
@@ -91,6 +94,7 @@ def store(access: WriteAccess, location: Location, snapshot: Snapshot) -> None:
     manifest = Manifest(
         digest=snapshot.digest,
         files=tuple(snapshot.files),
+        absent=snapshot.absent,
         profile=snapshot.profile,
         trusted_at=timestamp(time.time()),
         trusted_by=access.caller.user,

@@ -95,7 +95,11 @@ class Project:
         return Reply(code, stdout.getvalue().decode(), stderr.getvalue().decode())
 
     def start(self, *argv, **options):
-        defaults = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+        defaults = {
+            "stdin": subprocess.DEVNULL,
+            "stdout": subprocess.PIPE,
+            "stderr": subprocess.PIPE,
+        }
         defaults |= {"cwd": self.root, "env": self.environ, "text": True}
         return subprocess.Popen([OPSCLI, *map(str, argv)], **defaults | options)
 

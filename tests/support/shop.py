@@ -1,85 +1,41 @@
-"""Inventories for the tests of services and health."""
+"""A trusted project on SQLite, for tests of what every command shares."""
+
+import sqlite3
+from contextlib import closing
 
 import pytest
 
+INVENTORY = """\
+project = "shop"
+default_env = "dev"
 
-class Shop:
-    """`worker` needs `api`, which needs `cache`: real programs under supervisord, over SSH.
+[env.dev.databases.main]
+url = "sqlite:///dev.db"
 
-    `api` runs on web1 and web2, and is sick while `cache` is down. The others run on jobs1.
-    """
+[env.prod]
+policy = "production"
 
-    def __init__(self, project, ssh, supervisors):
-        self.project, self.ssh, self.supervisors = project, ssh, supervisors
-        self.hosts = {name: ssh.host(name) for name in ("web1", "web2", "jobs1")}
-        self.ports = {name: supervisors.free_port() for name in ("web1", "web2", "cache", "worker")}
-        self.daemons = {
-            name: supervisors.start(name, api=self._app(name, needs=["cache"]))
-            for name in ("web1", "web2")
-        }
-        self.daemons["jobs1"] = supervisors.start(
-            "jobs1", cache=self._app("cache"), worker=self._app("worker", needs=["web1"])
-        )
-        self.configure()
-        for port in self.ports.values():
-            supervisors.eventually(lambda port=port: supervisors.fetch(port))
+[env.prod.databases.main]
+url = "sqlite:///prod.db"
+"""
+READ_ALL = '[read]\nallow = ["*"]\n'
+FIX = "UPDATE orders SET total = total + 1 WHERE id = 1"
 
-    def folder(self, name):
-        return self.supervisors.folder / f"app-{name}"
 
-    def configure(self, *, settle="0.1s", start_timeout="20s", more="", policy=None):
-        def service(name, role, needs, port):
-            return f"""
-                [services.{name}]
-                role = "{role}"
-                needs = {needs}
-                manager = {{ kind = "supervisor", program = "{name}", config = "{{{{conf}}}}" }}
-                settle = "{settle}"
-                start_timeout = "{start_timeout}"
-                checks = [{{ http = "http://127.0.0.1:{port}/health", contains = "ok" }}]
-            """
+def execute(project, env, sql):
+    with closing(sqlite3.connect(project.root / f"{env}.db")) as connection, connection:
+        return connection.execute(sql).fetchall()
 
-        hosts = "".join(
-            host.line(
-                ["jobs" if name == "jobs1" else "web"],
-                conf=str(self.daemons[name].config),
-                port=self.ports.get(name, 0),
-            )
-            for name, host in self.hosts.items()
-        )
-        self.project.configure(
-            f'project = "shop"\ndefault_env = "prod"\n{self.ssh.setting}\n'
-            + service("worker", "jobs", ["api"], self.ports["worker"])
-            + service("api", "web", ["cache"], "{{port}}")
-            + service("cache", "jobs", [], self.ports["cache"])
-            + f"\n[env.prod.hosts]\n{hosts}\n{more}",
-            policy,
-        )
 
-    def pids(self):
-        web = {name: self.daemons[name].pid("api") for name in ("web1", "web2")}
-        return web | {name: self.daemons["jobs1"].pid(name) for name in ("cache", "worker")}
-
-    def _app(self, name, needs=()):
-        self.folder(name).mkdir()
-        ports = [self.ports[need] for need in needs]
-        return self.supervisors.app(self.ports[name], self.folder(name), ports)
+def fixes(project, env="dev"):
+    """How many times FIX has run there."""
+    return execute(project, env, "SELECT total FROM orders WHERE id = 1")[0][0]
 
 
 @pytest.fixture
-def shop(project, ssh, supervisors):
-    return Shop(project, ssh, supervisors)
-
-
-@pytest.fixture
-def here(project):
-    """`here(tables)` configures `project` with one local host, `here`, in the role `web`."""
-
-    def configure(tables, variables="", policy=None):
-        host = f'here = {{ local = true, roles = ["web"], vars = {{ {variables} }} }}'
-        project.configure(
-            f'project = "shop"\ndefault_env = "prod"\n[env.prod.hosts]\n{host}\n{tables}', policy
-        )
-        return project
-
-    return configure
+def shop(project):
+    for env in ("dev", "prod"):
+        execute(project, env, "CREATE TABLE orders (id INTEGER PRIMARY KEY, total INT, note TEXT)")
+        execute(project, env, "INSERT INTO orders VALUES (1, 0, 'a'), (2, 0, 'b'), (3, 0, NULL)")
+    project.configure(INVENTORY)
+    return project

@@ -135,11 +135,15 @@ class _Handlers:
                     asking = await self._confirmations.ask(context, call, values["plan"], message)
                     if asking:
                         return asking
-            failed, text = await self._run(argv_of(command, values, write=writes), prompted=prompted)
+            failed, text = await self._run(
+                argv_of(command, values, write=writes), prompted=prompted
+            )
             return _answer(text, failed=failed)
         except OpsError as error:
             described = {"code": error.code, "message": error.message, "hint": error.hint}
-            return _answer(msgspec.json.encode({"ok": False, "error": described}).decode(), failed=True)
+            return _answer(
+                msgspec.json.encode({"ok": False, "error": described}).decode(), failed=True
+            )
 
     async def _list_resources(self, _: Context, __: object) -> types.ListResourcesResult:
         return types.ListResourcesResult(

@@ -1,0 +1,52 @@
+PYTHON ?= python3
+BIN := $(CURDIR)/.venv/bin
+export PATH := $(BIN):$(PATH)
+
+PYTEST := pytest -n 2 --dist loadfile -q
+# The tests that drive commands. They run a second time, through the broker.
+COMMAND_TESTS := tests/actions tests/admin tests/agents tests/cli tests/db tests/deploy \
+	tests/health tests/output tests/safety tests/services
+
+.PHONY: demo test test-systemd test-soak lint format docs bench constraints
+
+demo: .venv/installed
+	@sh docs/demo.sh
+
+test: .venv/installed
+	sh tests/install-servers.sh
+	$(PYTEST)
+	OPSCLI_TEST_BROKER=auto $(PYTEST) $(COMMAND_TESTS)
+
+test-systemd: .venv/installed
+	sh tests/install-servers.sh debootstrap e2fsprogs qemu-system-x86
+	pytest -m vm
+
+test-soak: .venv/installed
+	sh tests/install-servers.sh
+	pytest -m soak -s
+
+bench: .venv/installed
+	sh tests/install-servers.sh
+	python -m benchmarks $(JOBS)
+
+lint: .venv/installed
+	ruff check .
+	ruff format --check .
+	mypy
+	lint-imports
+	python docs/generate.py --check
+
+format: .venv/installed
+	ruff check --fix .
+	ruff format .
+
+docs: .venv/installed
+	python docs/generate.py
+
+constraints: .venv/installed
+	pip list --format freeze --exclude-editable --exclude pip --exclude setuptools >constraints.txt
+
+.venv/installed: pyproject.toml constraints.txt
+	$(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable '.[dev]'
+	touch $@

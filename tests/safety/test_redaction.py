@@ -1,0 +1,63 @@
+import pytest
+
+from opscli.safety.redaction import redact_sql, secret_placeholders
+
+
+@pytest.mark.parametrize(
+    "sql",
+    [
+        "CREATE USER 'a'@'%' IDENTIFIED BY 'hunter2'",
+        'ALTER USER a IDENTIFIED WITH caching_sha2_password BY "hunter2" REPLACE "hunter2"',
+        "CREATE USER a IDENTIFIED BY 'it\\'s hunter2'",
+        "CREATE USER a IDENTIFIED VIA ed25519 USING PASSWORD('hunter2')",
+        "SET PASSWORD FOR 'a'@'h' = 'hunter2'",
+        "CHANGE MASTER TO MASTER_PASSWORD='hunter2', MASTER_USER='r'",
+        "alter role a with encrypted password /* x */ E'it\\'s hunter2'",
+        "ALTER ROLE a PASSWORD $pw$it's hunter2$pw$",
+        "ALTER ROLE a PASSWORD 'C:\\'; ALTER ROLE b PASSWORD 'hunter2'",
+        "ALTER ROLE a PASSWORD -- new\n 'hunter2'",
+        "/* don't */ ALTER ROLE a PASSWORD 'hunter2",
+        "CREATE USER MAPPING FOR a SERVER s OPTIONS (user 'u', password 'hunter2')",
+        "CREATE SUBSCRIPTION s CONNECTION 'host=h password=hunter2' PUBLICATION p",
+        "SELECT dblink('postgresql://u:hunter2@h/d', 'SELECT 1')",
+        "UPDATE users SET password_hash = md5('hunter2') WHERE id = 1",
+        "UPDATE users SET \"password\" = 'hunter2' WHERE id = 1",
+        "INSERT INTO users (name, password) VALUES ('a', 'hunter2')",
+        "DO $$ BEGIN ALTER ROLE a PASSWORD 'hunter2'; END $$",
+        "DO 'BEGIN ALTER ROLE a PASSWORD ''hunter2''; END'",
+    ],
+)
+def test_passwords_are_taken_out(sql):
+    assert "hunter2" not in redact_sql(sql)
+
+
+@pytest.mark.parametrize(
+    "sql",
+    [
+        "SELECT id FROM users WHERE password_changed_at > '2024-01-01'",
+        "UPDATE orders SET note = 'call back' WHERE id = 4",
+        "UPDATE users SET password = NULL WHERE name = 'a'",
+        "UPDATE tickets SET state = 'identified' WHERE kind = 'bug'",
+    ],
+)
+def test_other_statements_are_left_whole(sql):
+    assert redact_sql(sql) == sql
+
+
+def test_a_redacted_statement_keeps_what_an_approver_needs():
+    sql = "ALTER USER a IDENTIFIED BY 'x'; UPDATE u SET password = 'y' WHERE name = 'b'"
+    assert redact_sql(sql) == sql.replace("'x'", "'***'").replace("'y'", "'***'")
+
+
+def test_a_password_is_no_cover_for_the_rest_of_a_statement():
+    insert = "INSERT INTO u (role, password, n) VALUES ('admin', md5('x'), 'y'), ('b', 'x', 'z')"
+    assert redact_sql(insert) == insert.replace("'x'", "'***'")
+    assert "DROP TABLE u" in redact_sql("DO $$ BEGIN password = 1; DROP TABLE u; END $$")
+    assert "may hide" in redact_sql("UPDATE u SET password = 'a\\', admin = 1 WHERE b = 'c'")
+    assert secret_placeholders("UPDATE u SET password = :p WHERE id = :id") == {"p"}
+
+
+def test_every_literal_can_be_masked():
+    sql = 'SELECT "t".a1 FROM t WHERE b = \'x\' AND c IN (42, 0xFF, "y") AND d = $$z$$'
+    masked = "SELECT \"t\".a1 FROM t WHERE b = '***' AND c IN (?, ?, '***') AND d = '***'"
+    assert redact_sql(sql, literals=True) == masked
