@@ -1,8 +1,10 @@
 """Values as text that loses nothing, and that text as SQL again."""
 
+import json
 import math
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
+from decimal import Decimal
 from itertools import islice
 from typing import TypeVar
 
@@ -13,6 +15,7 @@ from opscli.wording import timestamp
 
 Exact = str | None
 ExactRow = tuple[Exact, ...]
+Reading = Generator[ExactRow, None, None]
 Item = TypeVar("Item")
 
 MOST_BYTES = 32_000_000
@@ -22,7 +25,7 @@ _ROWS_A_STATEMENT = 200
 # the connection's character set.
 _READS = {
     "float": "{} * 1e0",
-    "bits": "CAST({} AS UNSIGNED)",
+    "bits": "CONV(HEX({}), 16, 10)",
     "instant": "UNIX_TIMESTAMP({})",
     "characters": "CAST({} AS BINARY)",
     "bytes": "CAST({} AS BINARY)",
@@ -66,6 +69,8 @@ def literal(session: Session, column: Column, value: Exact) -> str:
             return f"_{column.charset} x'{value}'"
         case "bytes":
             return f"x'{value}'"
+        case "text" if session.engine == "mysql" and column.type == "json":
+            return _mysql_json(session, value)
         case "text":
             return session.literal(value)
     kind, text = value[0], value[1:]
@@ -74,6 +79,26 @@ def literal(session: Session, column: Column, value: Exact) -> str:
     if kind == "t":
         return session.literal(text)
     return {"i": "{}", "b": "x'{}'", "x": "CAST(x'{}' AS TEXT)"}[kind].format(text)
+
+
+def _mysql_json(session: Session, text: str) -> str:
+    """A document can hold decimals, such as 1.50, which its text would bring back as doubles."""
+    decimals = []
+    places = [("$", json.loads(text, parse_float=Decimal))]
+    for path, node in places:  # which grows
+        if isinstance(node, dict):
+            places += [(f"{path}.{json.dumps(key)}", each) for key, each in node.items()]
+        elif isinstance(node, list):
+            places += [(f"{path}[{at}]", each) for at, each in enumerate(node)]
+        elif isinstance(node, Decimal) and _is_no_double(node):
+            decimals.append(f", {session.literal(path)}, {node:f}")
+    document = session.literal(text)
+    return f"JSON_REPLACE({document}{''.join(decimals)})" if decimals else document
+
+
+def _is_no_double(number: Decimal) -> bool:
+    digits = number.as_tuple()
+    return int(digits.exponent) < 0 and digits != Decimal(repr(float(number))).as_tuple()
 
 
 def _real(number: float) -> str:
@@ -122,7 +147,7 @@ def in_batches(items: Sequence[Item]) -> Iterator[list[Item]]:
         yield batch
 
 
-def rows_of(session: Session, sql: str, columns: Sequence[Column]) -> Iterator[ExactRow]:
+def rows_of(session: Session, sql: str, columns: Sequence[Column]) -> Reading:
     with session.stream(sql, row_bytes=MOST_BYTES) as stream:
         for batch in stream.batches:
             for row in batch:
@@ -141,7 +166,7 @@ def rows_where(
     by: Sequence[Column],
     values: Sequence[ExactRow],
     ending: str = "",
-) -> Iterator[ExactRow]:
+) -> Reading:
     """`columns` of the rows whose columns `by` hold one of `values`."""
     for batch in in_batches(values):
         sql = select(session, table, columns, matching(session, by, batch) + ending)

@@ -61,9 +61,9 @@ class Change:
     def assigned(self) -> Mapping[Column, Phrase | None]:
         """Each column that is set, with its expression where a SELECT would give the same."""
         found: dict[Column, Phrase | None] = {}
+        self.require_columns()
         for each in self.assignments:
-            if not (column := self.table.column(each.name[-1])):
-                raise Unavailable(f"{self.table.label} has no column {each.name[-1]}")
+            [column] = self.table.named(each.name[-1:])
             value = each.value if each.value and self.repeats(each.value) else None
             # MySQL assigns from left to right, so an expression sees the new values before it.
             if value and found and self.dialect.mysql_family:
@@ -89,8 +89,7 @@ class Change:
             if self.dialect.engine == "sqlite":
                 columns = [column for column in columns if not column.generated]
             return columns[: len(self.clauses.rows[0])] if self.clauses.rows else columns
-        if unknown := [name for name in names if not self.table.column(name)]:
-            raise Unavailable(f"{self.table.label} has no column {unknown[0]}")
+        self.require_columns()
         return self.table.named(names)
 
     @cached_property
@@ -133,6 +132,11 @@ class Change:
             raise Unavailable(self.table.unpredictable)
         if chance := self.chance:
             raise Unavailable(f"{chance} may choose other rows each time")
+
+    def require_columns(self) -> None:
+        for name in (*(self.clauses.columns or ()), *(each.name[-1] for each in self.assignments)):
+            if not self.table.column(name):
+                raise Unavailable(f"{self.table.label} has no column {name}")
 
     def ref(self, column: Column) -> str:
         return self.session.quote(self.alias, column.name)
@@ -184,7 +188,7 @@ class Change:
 
 
 def as_stored(column: Column, expression: str) -> str:
-    return column.stored.replace("{}", f"({expression})")
+    return (column.stored or "{}").replace("{}", f"({expression})")
 
 
 def _where(condition: str) -> str:

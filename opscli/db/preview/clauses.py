@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from itertools import pairwise
 from typing import Literal
 
 from opscli.db.guard import Statement
@@ -69,6 +70,8 @@ def clauses_of(statement: Statement, dialect: Dialect) -> Clauses:
         at += 1 + (tokens[at].key == "OR")
         words.add(key_at(tokens, at - 1))
     body = tokens[at:]
+    if _is_temporal(body):
+        raise Unavailable("it changes periods or history, not plain rows")
     returning = position(body, ["RETURNING"])
     common = Clauses(
         verb="INSERT" if statement.verb == "REPLACE" else statement.verb,
@@ -92,6 +95,12 @@ def clauses_of(statement: Statement, dialect: Dialect) -> Clauses:
     if [token.key for token in common.where[:2]] == ["CURRENT", "OF"]:
         raise Unavailable("it changes the row of a cursor")
     return (_update if common.verb == "UPDATE" else _delete)(common, body[:where], dialect)
+
+
+def _is_temporal(body: Phrase) -> bool:
+    """MariaDB's DELETE HISTORY and FOR PORTION OF."""
+    keys = [token.key for token in body[:8]]
+    return keys[:2] == ["HISTORY", "FROM"] or ("FOR", "PORTION") in pairwise(keys)
 
 
 def _ordered(common: Clauses, ending: Phrase) -> Clauses:

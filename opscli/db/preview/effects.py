@@ -93,10 +93,7 @@ def reach(tables: Tables, change: Change, most: int, lock: str = "") -> Reach:
         cascade, parent_columns, parents = waiting.popleft()
         child, onward = cascade.child, _onward(tables, cascade)
         columns = _needed(child, onward) or child.named(cascade.key.columns)
-        by_name = [column.name for column in parent_columns]
-        places = [by_name.index(name) for name in cascade.key.referred]
-        values = {tuple(row[place] for place in places) for row in parents}
-        referred = [parent_columns[place] for place in places]
+        referred, values = _referred(cascade.key, parent_columns, parents)
         for condition in referring(session, cascade.key, referred, values):
             sql = cells.select(session, child, columns, f"{condition} LIMIT {most + 1}{lock}")
             rows = list(cells.rows_of(session, sql, columns))
@@ -113,6 +110,14 @@ def reach(tables: Tables, change: Change, most: int, lock: str = "") -> Reach:
                 return found
             waiting.extend((each, columns, fresh) for each in onward if fresh)
     return found
+
+
+def _referred(
+    key: ForeignKey, columns: Sequence[Column], rows: Sequence[ExactRow]
+) -> tuple[list[Column], set[ExactRow]]:
+    names = [column.name for column in columns]
+    places = [names.index(name) for name in key.referred]
+    return [columns[at] for at in places], {tuple(row[at] for at in places) for row in rows}
 
 
 def referring(

@@ -106,7 +106,7 @@ def _undo(probe: Probe, statements: Sequence[Statement]) -> str:
     prospect = undo_prospect(probe, statements)
     if prospect["possible"]:
         return f"Its rows are saved, and db undo can put them back for {prospect['kept_for']}."
-    opening = "It cannot be undone" if prospect["possible"] is False else "Can it be undone"
+    opening = "It cannot be undone" if prospect["possible"] is False else "Undo is not certain"
     return f"{opening}: {prospect['reason']}."
 
 

@@ -23,6 +23,7 @@ Values = dict[str, Any]
 def count(probe: Probe, change: Change) -> int:
     clauses = change.clauses
     change.require_predictable()
+    change.require_columns()
     if clauses.on_conflict:
         raise Unavailable("which rows conflict is known only when it runs")
     for trigger in change.table.triggers:
@@ -60,13 +61,19 @@ def sample(probe: Probe, change: Change, affected: int) -> dict[str, Any]:
         known = {
             column: _start(column, as_stored(column, text_of(value)))
             for column, value in change.assigned.items()
-            if value and column not in hidden
+            if value and column not in hidden and column.stored
         }
         open_ended = set(table.named(list(change.touched))) - known.keys()
-    rows = []
-    if known and (not change.joins or _joins_once(probe, change, affected)):
-        rows = _tolerant(probe, change.select_joined([*reads, *known.values()]) + ending)
-    if not rows:
+    unavailable = {}
+    rows = None
+    try:
+        if known and change.joins and probe.number(change.select_joined(["count(*)"])) != affected:
+            raise Unavailable("a row has several matches, and may take its values from any")
+        if known:
+            rows = probe.rows(change.select_joined([*reads, *known.values()]) + ending)
+    except Unavailable as why:
+        unavailable["after"] = str(why)
+    if rows is None:
         open_ended, known = open_ended | known.keys(), {}
         rows = probe.rows(change.select(reads) + ending)
     unknown = _names(table, open_ended - hidden)
@@ -75,19 +82,7 @@ def sample(probe: Probe, change: Change, affected: int) -> dict[str, Any]:
         before = _row(table, visible, row)
         after = before | _values(list(known), row[len(reads) :])
         pairs.append({"before": before, "after": _without(after, unknown)})
-    return {"sample": pairs, "decided_by_write": unknown}
-
-
-def _tolerant(probe: Probe, sql: str) -> list[list[Any]]:
-    try:
-        return probe.rows(sql)
-    except Unavailable:
-        return []  # the rows as they are now can still be shown
-
-
-def _joins_once(probe: Probe, change: Change, affected: int) -> bool:
-    """A row with several matches takes its new values from any one of them."""
-    return _tolerant(probe, change.select_joined(["count(*)"])) == [[affected]]
+    return {"sample": pairs, "decided_by_write": unknown, "unavailable": unavailable}
 
 
 def _is_rewritten(change: Change) -> bool:
@@ -98,7 +93,8 @@ def _inserted(probe: Probe, change: Change, hidden: set[Column]) -> dict[str, An
     table, clauses = change.table, change.clauses
     if _is_rewritten(change):
         raise Unavailable("a trigger may change the rows before they are stored")
-    wanted = [column for column in change.inserted if column not in hidden and not column.generated]
+    wanted = [column for column in change.inserted if column not in hidden and column.stored]
+    wanted = [column for column in wanted if not column.generated]
     rows: list[Values] = []
     if clauses.query:
         if not change.repeats(change.choosing) or has_unordered_limit(change.choosing):

@@ -88,18 +88,21 @@ class Earlier:
         """None of the rows that `change` finds now is one that `others` get to first."""
         if not others:
             return
+        if len(others) > _MOST_CONDITIONS:
+            raise _depends(change.table)
         conditions = []
-        for index, other in enumerate(others):
-            where = other.clauses.where
-            # Its condition has to mean now what it will mean then.
-            before = self._changes[change.table][: self._changes[change.table].index(other)]
-            moved = {name.lower() for it in before if it.verb == "UPDATE" for name in it.touched}
-            plain = where and not other.joins and not relations_in(other.choosing, other.dialect)
-            stable = not moved & names_in(where, other.dialect) and other.alias == change.alias
-            if not (plain and stable) or other.clauses.ctes or index >= _MOST_CONDITIONS:
-                raise _depends(change.table)
-            other.require_predictable()
-            conditions.append(f"({text_of(where)})")
+        moved: set[str] = set()
+        for other in self._changes[change.table]:
+            if other in others:
+                # Its condition has to mean now what it will mean then.
+                where, dialect = other.clauses.where, other.dialect
+                plain = where and not other.joins and not relations_in(other.choosing, dialect)
+                if not plain or other.alias != change.alias or moved & names_in(where, dialect):
+                    raise _depends(change.table)
+                other.require_predictable()
+                conditions.append(f"({text_of(where)})")
+            if other.verb == "UPDATE":
+                moved |= set(map(str.lower, other.touched))
         if self.probe.rows(f"{change.select(['1'], ' OR '.join(conditions))} LIMIT 1"):
             raise _depends(change.table)
 

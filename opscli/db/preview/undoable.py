@@ -8,9 +8,14 @@ from opscli.db.preview.catalog import Column, Table, Tables
 from opscli.db.preview.change import Change, changes_in, only
 from opscli.db.preview.clauses import Unavailable
 from opscli.db.preview.effects import first_cascades
+from opscli.safety.policy import Policy
 from opscli.wording import listed
 
 OPPOSITE = {"INSERT": "DELETE", "DELETE": "INSERT", "UPDATE": "UPDATE"}
+
+
+class Unreadable(Unavailable):
+    """An account with more privileges may have another answer."""
 
 
 @dataclass(frozen=True)
@@ -19,8 +24,10 @@ class Undoable:
     key: Sequence[Column]  # by which its rows are found again
 
 
-def undoable(tables: Tables, statements: Sequence[Statement]) -> list[Undoable]:
+def undoable(tables: Tables, policy: Policy, statements: Sequence[Statement]) -> list[Undoable]:
     """Raises Unavailable unless every statement is: half an undo would be a new accident."""
+    if not policy.undo.expire:
+        raise Unavailable("the policy's undo.expire is 0")
     found = []
     for number, statement in enumerate(statements, start=1):
         try:
@@ -30,7 +37,7 @@ def undoable(tables: Tables, statements: Sequence[Statement]) -> list[Undoable]:
         except Unavailable as why:
             if len(statements) == 1:
                 raise
-            raise Unavailable(f"in statement {number}, {why}") from why
+            raise type(why)(f"in statement {number}, {why}") from why
     return found
 
 
@@ -39,6 +46,8 @@ def require_restorable(table: Table, events: Iterable[str]) -> None:
         raise Unavailable(f"{table.label} is a view")
     if reason := table.unrestorable or table.unpredictable:
         raise Unavailable(reason)
+    if not table.readable:
+        raise Unreadable(f"this account cannot read every column of {table.label}")
     if not table.transactional:
         raise Unavailable(f"{table.label} is not transactional")
     wanted = set(events)
@@ -52,9 +61,7 @@ def _undoable(tables: Tables, change: Change) -> Undoable:
     require_restorable(table, (change.verb, OPPOSITE[change.verb]))
     if conflict in ("update", "replace"):
         raise Unavailable("the rows that it overwrites are known only when it runs")
-    if conflict and change.dialect.engine == "mysql":
-        raise Unavailable("MySQL does not say which rows IGNORE left out")
-    if conflict and change.verb != "INSERT":
+    if conflict and (change.dialect.mysql_family or change.verb != "INSERT"):
         raise Unavailable("the server does not say which rows IGNORE left out")
     if children := sorted({each.child.label for each in first_cascades(tables, change)}):
         raise Unavailable(f"it cascades to {listed(children)}")

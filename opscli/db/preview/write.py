@@ -17,7 +17,7 @@ from opscli.db.preview.definitions import preview_definition
 from opscli.db.preview.effects import Cascade, all_cascades, reach, written
 from opscli.db.preview.probe import Probe
 from opscli.db.preview.script import Earlier
-from opscli.db.preview.undoable import undoable
+from opscli.db.preview.undoable import Unreadable, undoable
 from opscli.safety.access import ReadAccess
 from opscli.wording import counted, listed
 
@@ -61,11 +61,17 @@ def undo_prospect(probe: Probe, statements: Sequence[Statement]) -> Entry:
     """`possible` is None where this account cannot tell."""
     try:
         with probe.bounded():
-            tables = [each.change.table for each in undoable(probe.tables, statements)]
+            try:
+                found = undoable(probe.tables, probe.access.policy, statements)
+            except Unavailable as why:
+                if isinstance(why, Unreadable) and probe.session.database.write:
+                    raise
+                return _no(str(why))
     except Unavailable as why:
-        return _no(str(why))
+        return {"possible": None, "reason": str(why)}
+    tables = [each.change.table for each in found]
     if blind := sorted({table.label for table in tables if not table.triggers_known}):
-        reason = f"yes unless {listed(blind)} has triggers, which only the TRIGGER privilege shows"
+        reason = f"only triggers on {listed(blind)} could prevent it; this account cannot see them"
         return {"possible": None, "reason": reason}
     return {"possible": True, "kept_for": str(probe.access.policy.undo.expire)}
 
@@ -79,11 +85,11 @@ def _part(entry: Entry, name: str) -> Iterator[None]:
     try:
         yield
     except Unavailable as why:
-        entry.setdefault("unavailable", {})[name] = str(why)
+        entry["unavailable"][name] = str(why)
 
 
 def _entry(probe: Probe, statement: Statement, earlier: Earlier, shown: bool) -> Entry:
-    entry: Entry = {"verb": statement.verb, "table": None, "affected": None}
+    entry: Entry = {"verb": statement.verb, "table": None, "affected": None, "unavailable": {}}
     change = None
     with _part(entry, "affected"):
         tables = probe.catalog(lambda: written(probe.tables, statement))
@@ -98,7 +104,9 @@ def _entry(probe: Probe, statement: Statement, earlier: Earlier, shown: bool) ->
         if entry["affected"]:
             with _part(entry, "sample"):
                 earlier.require_same_values(change)
-                entry |= rows.sample(probe, change, entry["affected"])
+                found = rows.sample(probe, change, entry["affected"])
+                entry["unavailable"] |= found.pop("unavailable", {})
+                entry |= found
         if cascades:
             with _part(entry, "cascades"):
                 _count_cascades(probe, change, cascades, earlier, entry)
@@ -106,7 +114,7 @@ def _entry(probe: Probe, statement: Statement, earlier: Earlier, shown: bool) ->
         earlier.add(change)
     except Unavailable:
         earlier.add(None)
-    return {name: value for name, value in entry.items() if value != []}
+    return {name: value for name, value in entry.items() if value not in ([], {})}
 
 
 def _name_effects(probe: Probe, changes: Sequence[Change], entry: Entry) -> list[Cascade]:
@@ -125,7 +133,7 @@ def _name_effects(probe: Probe, changes: Sequence[Change], entry: Entry) -> list
     ]
     if not all(table.triggers_known for table, _ in fired):
         reason = "without the TRIGGER privilege, this account may not see them all"
-        entry.setdefault("unavailable", {})["triggers"] = reason
+        entry["unavailable"]["triggers"] = reason
     return cascades
 
 

@@ -5,7 +5,8 @@ then has to account for exactly those rows: by the keys that it returns, by thei
 MySQL by its own count of the rows that it changed.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
+from contextlib import closing
 from dataclasses import replace
 
 from opscli.db.preview import cells
@@ -17,7 +18,7 @@ from opscli.db.preview.phrases import text_of
 from opscli.db.preview.undoable import Undoable
 from opscli.db.session import Outcome
 from opscli.db.undo.new_keys import NewKeys
-from opscli.db.undo.record import Rows, saved_columns, signature
+from opscli.db.undo.record import Rows, cannot_save, saved_columns, signature
 from opscli.units import Size
 
 _OTHER_ROWS = "the rows that it changed are not the ones that were read just before it"
@@ -29,13 +30,14 @@ class Room:
     def __init__(self) -> None:
         self._bytes = cells.MOST_BYTES
 
-    def take(self, rows: Iterable[ExactRow]) -> list[ExactRow]:
+    def take(self, rows: cells.Reading) -> list[ExactRow]:
         taken = []
-        for row in rows:
-            self._bytes -= sum(len(value or "") + 3 for value in row)
-            if self._bytes < 0:
-                raise Unavailable(f"they take more than {Size(cells.MOST_BYTES)}")
-            taken.append(row)
+        with closing(rows):
+            for row in rows:
+                self._bytes -= sum(len(value or "") + 3 for value in row)
+                if self._bytes < 0:
+                    raise cannot_save(f"they take more than {Size(cells.MOST_BYTES)}")
+                taken.append(row)
         return taken
 
 
@@ -67,7 +69,10 @@ class Capture:
             if value := change.assigned.get(column):
                 expressions[place] = as_stored(column, text_of(value))
         reads = [cells.reading(session, *each) for each in zip(columns, expressions, strict=True)]
-        sql = change.select(reads) + change.ending(most + 1) + cells.locking(session)
+        lock = cells.locking(session)
+        if session.engine == "postgresql" and change.verb == "UPDATE":
+            lock = " FOR NO KEY UPDATE"  # the UPDATE's own, which lets others add child rows
+        sql = change.select(reads) + change.ending(most + 1) + lock
         first, second = len(self._columns), len(self._columns) + len(self._key)
         for row in self._room.take(cells.rows_of(session, sql, columns)):
             self._before.append(row[:first])
@@ -153,7 +158,7 @@ class Capture:
             raise Unavailable(_OTHER_ROWS)
         return [by_key[key] for key in keys]
 
-    def _read(self, columns: Sequence[Column], keys: list[ExactRow]) -> Iterable[ExactRow]:
+    def _read(self, columns: Sequence[Column], keys: list[ExactRow]) -> cells.Reading:
         # On MySQL only a locking read is sure to see the rows as they are now.
         lock = cells.locking(self._session) if self._session.dialect.mysql_family else ""
         lock = "" if self._change.verb == "INSERT" else lock

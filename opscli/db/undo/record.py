@@ -79,6 +79,14 @@ class Record(msgspec.Struct, frozen=True, kw_only=True):
         return {"possible": True, "command": command, "expires": timestamp(self.expires)}
 
 
+def cannot_save(reason: str) -> Refused:
+    return Refused(
+        "undo_not_saved",
+        f"The rows could not be saved for undo: {reason}.",
+        "Try again, with ORDER BY a key if it has a LIMIT; or add --no-undo to write without.",
+    )
+
+
 def saved_columns(table: Table) -> list[Column]:
     return [column for column in table.columns if not column.generated]
 

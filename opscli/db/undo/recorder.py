@@ -10,17 +10,17 @@ from opscli.db.preview.clauses import Unavailable
 from opscli.db.preview.undoable import Undoable, undoable
 from opscli.db.session import Outcome, SqlError, WriteSession
 from opscli.db.undo.capture import Capture, Room
-from opscli.db.undo.record import Record, Rows, remove, store
+from opscli.db.undo.record import Record, Rows, cannot_save, remove, store
 from opscli.db.undo.witness import Witness
-from opscli.errors import LimitReached, Refused
+from opscli.errors import LimitReached
 from opscli.safety.access import WriteAccess
 
 
 class Recorder:
     """Send each statement through `run`, then `save` just before the commit.
 
-    Trouble with saving waits for `save`, so that the statement's own error, or a guard on its
-    row count, is what the caller hears first.
+    Word that the wrong rows were read waits for `save`, so that the statement's own error, or a
+    guard on its row count, is what the caller hears first.
     """
 
     def __init__(
@@ -35,7 +35,7 @@ class Recorder:
         self._plans: list[Undoable] = []
         self._ruled_out = self._trouble = ""
         try:
-            self._plans = undoable(Tables(session), statements)
+            self._plans = undoable(Tables(session), access.policy, statements)
         except Unavailable as why:
             self._ruled_out = str(why)
         self._witness = Witness(session, [plan.change.table for plan in self._plans])
@@ -58,10 +58,6 @@ class Recorder:
 
     @contextmanager
     def _noting_trouble(self) -> Iterator[None]:
-        # On PostgreSQL an error would otherwise fail every statement that follows.
-        guarded = self._session.engine == "postgresql"
-        if guarded:
-            self._session.execute("SAVEPOINT opscli_undo")
         try:
             yield
         except Unavailable as why:
@@ -71,12 +67,8 @@ class Recorder:
                 raise
             raise cannot_save("a row is too large") from error
         except SqlError as error:
-            # The server's own words may quote a hidden value.
-            self._trouble = f"the server refused to read them (error {error.number})"
-            if guarded:
-                self._session.execute("ROLLBACK TO SAVEPOINT opscli_undo")
-        if guarded:
-            self._session.execute("RELEASE SAVEPOINT opscli_undo")
+            error.hint = "Correct the statement. If it is right, --no-undo writes without saving."
+            raise
 
     def save(self) -> dict[str, Any]:
         """What the write's result says about undo. If this raises, the write must not commit."""
@@ -97,11 +89,3 @@ class Recorder:
     def discard(self) -> None:
         """After a rollback. Not after a commit whose outcome is unknown."""
         remove(self._access, self._access.id)
-
-
-def cannot_save(reason: str) -> Refused:
-    return Refused(
-        "undo_not_saved",
-        f"The rows could not be saved for undo: {reason}.",
-        "Try again, with ORDER BY a key if it has a LIMIT; or add --no-undo to write without.",
-    )

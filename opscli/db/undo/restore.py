@@ -11,7 +11,7 @@ from opscli.db.preview import cells
 from opscli.db.preview.catalog import Column
 from opscli.db.preview.cells import ExactRow
 from opscli.db.session import SqlError, WriteSession
-from opscli.db.undo.saved import Saved, State, refused
+from opscli.db.undo.saved import Saved, refused
 from opscli.db.undo.witness import Witness
 from opscli.safety.access import ReadAccess
 from opscli.wording import listed
@@ -45,7 +45,7 @@ def restore(access: ReadAccess, session: WriteSession, changes: Sequence[Saved])
             for statement in _statements(saved):
                 session.execute(statement)
                 sent += 1
-            _require_exact(access, saved, saved.as_found, lock)
+            _require_exact(saved, lock)
         if session.engine == "postgresql":
             session.execute("SET CONSTRAINTS ALL IMMEDIATE")
     except SqlError as error:
@@ -59,7 +59,7 @@ def translated(access: ReadAccess, error: SqlError) -> Exception:
     text = f"error {error.number}" if access.policy.read.hide else error.message.rstrip(".")
     if error.number.startswith(("23", "SQLITE_CONSTRAINT")) or error.number in _MYSQL_CONSTRAINTS:
         return refused("undo_conflict", f"other rows have changed since, and now conflict ({text})")
-    return SqlError(error.number, f"The undo failed and was rolled back: {text}.", "Try again.")
+    return SqlError.of(error.number, f"The undo failed and was rolled back: {text}.", "Try again.")
 
 
 def _relax(session: WriteSession, changes: Sequence[Saved]) -> None:
@@ -77,20 +77,14 @@ def _relax(session: WriteSession, changes: Sequence[Saved]) -> None:
             session.execute("SET SESSION time_zone = '+00:00'")
 
 
-def _require_exact(access: ReadAccess, saved: Saved, expected: State, lock: str) -> None:
-    inexact: set[Column] = set()
+def _require_exact(saved: Saved, lock: str) -> None:
+    expected = saved.as_found
     for key, row in saved.differences(expected, lock).items():
         if row is None or (wanted := expected.get(key)) is None:
             raise refused("undo_inexact", f"{saved.table.label} did not take a row back")
-        cells_of = zip(saved.columns, row, wanted, strict=True)
-        inexact |= {column for column, now, then in cells_of if now != then}
-    if not inexact:
-        return
-    names = listed(sorted(f"{saved.table.label}.{column.name}" for column in inexact))
-    if saved.session.engine != "mysql" or any(column.type != "json" for column in inexact):
-        raise refused("undo_inexact", f"the server would store other values in {names}")
-    # No SQL text makes a decimal inside a JSON document, so this one cannot be helped.
-    access.warn(f"In {names}, MySQL read numbers back as doubles: 1.50 is now 1.5.")
+        triples = zip(saved.columns, row, wanted, strict=True)
+        names = listed(column.name for column, now, then in triples if now != then)
+        raise refused("undo_inexact", f"{saved.table.label} would store other values in {names}")
 
 
 def _statements(saved: Saved) -> Iterator[sa.ClauseElement]:

@@ -94,7 +94,8 @@ class Saved:
         }
         for cascade in cascades_from(self.tables, self.table, updated if pairs else None):
             referred = self.table.named(cascade.key.referred)
-            if any(column.generated for column in referred):
+            # Either would leave rows that refer to these unseen.
+            if cascade.child.unpredictable or any(column.generated for column in referred):
                 raise refused("undo_cascades", f"it could cascade to {cascade.child.label}")
             values, former = self.pick(referred, rows.after), self.pick(referred, rows.before)
             moved = (new for at, new in enumerate(values) if not former or former[at] != new)

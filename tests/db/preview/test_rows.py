@@ -144,6 +144,7 @@ def test_a_script_is_exact_until_a_statement_depends_on_an_earlier_one(fixes):
     )
     assert counts(apart) == [1, 1, 2, 2]
     assert fixes.preview(apart)["affected"] == 6
+    assert counts("DELETE FROM orders WHERE id = 1; DELETE FROM orders WHERE id > 3") == [1, 2]
     for script in (
         "UPDATE orders SET status = 'a' WHERE id = 1; DELETE FROM orders WHERE status = 'a'",
         "DELETE FROM orders WHERE id = 1; UPDATE orders SET total = 1 WHERE id < 3",
@@ -153,6 +154,8 @@ def test_a_script_is_exact_until_a_statement_depends_on_an_earlier_one(fixes):
     ):
         assert counts(script) == [1, None], script
         assert fixes.preview(script)["affected"] is None
+    moved = "UPDATE orders SET status = 'a' WHERE id = 1; DELETE FROM orders WHERE status = 'a';"
+    assert counts(f"{moved} DELETE FROM orders WHERE id = 1") == [1, None, None]
     twice = fixes.preview("UPDATE orders SET total = total + 1 WHERE id = 1;" * 2)
     assert twice["affected"] == 2
     assert "earlier" in twice["statements"][1]["unavailable"]["sample"]

@@ -35,10 +35,11 @@ MYSQL = {
     "SET('a','b')": ["''", "'b,a'"],
     "GEOMETRY": ["POINT(0.1, 2)"],
 }
-# Values that only a lax session stores, so that only the first rows hold them.
+# Only the first rows hold these, most of which only a lax session stores.
 MYSQL_LEGACY = {
     "DATE": ["'0000-00-00'", "'2024-00-00'", "'2023-02-31'"],
     "DATETIME(6)": ["'0000-00-00 00:00:00'"],
+    "JSON": ["JSON_OBJECT('é \"', JSON_ARRAY(1.50, 0.1234567890123456789012, 1e-7))"],
     "TIMESTAMP(3) NULL": ["'0000-00-00 00:00:00'"],
 }
 TYPES = {
@@ -150,6 +151,19 @@ def contents(database, writes):
     )
 
 
+def require_true_sample(fixes, sample):
+    for after in filter(None, (row["after"] for row in sample)):
+        data = fixes.project.call("db", "query", f"SELECT * FROM t WHERE a = {after['a']}").data
+        stored = dict(zip(data["columns"], data["rows"][0], strict=True))
+        for name in after.keys() & stored.keys():
+            assert comparable(after[name]) == comparable(stored[name]), (name, after, stored)
+
+
+def comparable(value):
+    """A sample cuts long values."""
+    return value[:79] if isinstance(value, str) else value
+
+
 @pytest.mark.parametrize("seed", SEEDS)
 def test_previews_count_exactly_and_undo_restores_exactly(fixes, seed):
     database, writes = fixes.database, Writes(fixes.engine, seed)
@@ -175,6 +189,7 @@ def test_previews_count_exactly_and_undo_restores_exactly(fixes, seed):
             counted += 1
         if len(preview["statements"]) == 1:
             assert "unavailable" not in preview["statements"][0], (sql, preview)
+            require_true_sample(fixes, preview["statements"][0].get("sample", ()))
         changed += contents(database, writes) != before
         undo = fixes.undo(write)
         assert undo.code == 0, (sql, undo)

@@ -11,6 +11,13 @@ from tests.support.sessions import eventually
 MYSQL = ["mysql", "mariadb"]
 
 
+def wait_until_blocked(fixes):
+    waiting = "information_schema.innodb_trx WHERE trx_state = 'LOCK WAIT'"
+    if fixes.engine == "postgresql":
+        waiting = "pg_locks WHERE NOT granted"
+    eventually(lambda: fixes.database.rows(f"SELECT 1 FROM {waiting}"))
+
+
 def test_each_kind_of_write_is_put_back(fixes):
     statements = [
         "UPDATE orders SET status = '100% :x', total = total * 2 WHERE customer < 3 -- why",
@@ -106,6 +113,40 @@ def test_rows_of_one_insert_may_refer_to_each_other(fixes):
     fixes.round_trip("INSERT INTO tree VALUES (1, NULL), (2, 1), (3, 2)", "tree")
 
 
+@pytest.mark.parametrize("engine", MYSQL)
+def test_a_key_may_be_of_any_type(fixes):
+    fixes.database.run(
+        "CREATE TABLE odd (t TIMESTAMP, f FLOAT, b BINARY(2), e ENUM('a', 'b'), flags BIT(3), "
+        "PRIMARY KEY (t, f, b, e, flags))"
+    )
+    fixes.round_trip("INSERT INTO odd VALUES ('2024-01-01 10:00:00', 0.1, x'00', 'A', 5)", "odd")
+
+
+@pytest.mark.parametrize("engine", ["mysql"])
+def test_decimals_inside_json_keep_their_digits(fixes):
+    fixes.database.run("CREATE TABLE docs (id INT PRIMARY KEY, body JSON)")
+    fixes.database.run(
+        "INSERT INTO docs VALUES (1, JSON_OBJECT('é.', JSON_ARRAY(1.50, 0.12345678901234567891))),"
+        "(2, CAST(2.500 AS JSON)), (3, '[1.5e-300, 0.00001, 1.0, 123456789012345680.0]')"
+    )
+    fixes.round_trip("DELETE FROM docs WHERE id > 0", "docs")
+
+
+@pytest.mark.parametrize("engine", ["mariadb"])
+def test_a_versioned_table_gets_its_current_rows_back(fixes):
+    fixes.database.run("ALTER TABLE orders ADD SYSTEM VERSIONING")
+    fixes.round_trip("UPDATE orders SET status = 'paid' WHERE id > 2")
+
+
+def test_names_that_need_quoting_stay_names(fixes):
+    mark = "`" if fixes.engine in MYSQL else '"'
+    table, key, other = (f"{mark}{name}{mark}" for name in ("we ird%s:x", "a'b%", "{}:y?"))
+    fixes.database.run(f"CREATE TABLE {table} ({key} INT PRIMARY KEY, {other} INT)")
+    fixes.database.run(f"INSERT INTO {table} VALUES (1, 2)")
+    fixes.round_trip(f"UPDATE {table} SET {other} = 3 WHERE {key} = 1", table)
+    fixes.round_trip(f"DELETE FROM {table} WHERE {key} = 1", table)
+
+
 def test_what_rules_undo_out_is_said_before_and_after_the_write(fixes):
     fixes.log_trigger("INSERT")
     fixes.child("notes", "customers", "ON DELETE SET NULL", "(1, 1)")
@@ -118,6 +159,13 @@ def test_what_rules_undo_out_is_said_before_and_after_the_write(fixes):
         write = fixes.write(sql)
         assert reason in write.data["undo"]["reason"]
         assert fixes.undo(write).error["code"] == "no_saved_rows"
+
+
+@pytest.mark.parametrize("engine", ["sqlite"])
+def test_a_policy_that_keeps_nothing_turns_undo_off(fixes):
+    fixes.configure(more='[undo]\nexpire = "0s"')
+    assert fixes.write("DELETE FROM orders WHERE id = 1").data["undo"]["possible"] is False
+    assert fixes.records() == []
 
 
 def test_a_trigger_added_since_rules_undo_out(fixes):
@@ -160,6 +208,14 @@ def test_a_write_whose_rows_cannot_be_saved_does_not_commit(fixes):
     assert fixes.write(sql, "--no-undo").data["affected"] == 1
 
 
+@pytest.mark.parametrize("engine", ["mariadb"])
+def test_rows_too_large_to_save_are_not_deleted(fixes):
+    fixes.database.run("CREATE TABLE big (id INT PRIMARY KEY, body LONGBLOB)")
+    fixes.database.run("INSERT INTO big SELECT id, REPEAT('x', 4000000) FROM orders")
+    assert fixes.attempt("DELETE FROM big WHERE id > 0").error["code"] == "undo_not_saved"
+    assert fixes.database.value("SELECT count(*) FROM big") == 5
+
+
 def test_a_rolled_back_write_leaves_no_saved_rows(fixes):
     assert fixes.attempt("DELETE FROM orders WHERE id < 3", "--expect-rows", "1").code == 3
     assert fixes.attempt("DELETE FROM orders WHERE nothing = 1").error["code"] == "sql_error"
@@ -174,10 +230,7 @@ def test_the_saved_row_is_the_one_that_a_concurrent_writer_left(fixes, outsider)
     sql = "UPDATE orders SET status = 'ours' WHERE id = 1"
     thread = threading.Thread(target=lambda: replies.append(fixes.attempt(sql)))
     thread.start()
-    waiting = "information_schema.innodb_trx WHERE trx_state = 'LOCK WAIT'"
-    if fixes.engine == "postgresql":
-        waiting = "pg_locks WHERE NOT granted"
-    eventually(lambda: fixes.database.rows(f"SELECT 1 FROM {waiting}"))
+    wait_until_blocked(fixes)
     other.run("COMMIT")
     thread.join()
     assert fixes.undo(replies[0]).code == 0
@@ -194,10 +247,7 @@ def test_a_write_that_meets_other_rows_than_it_saved_does_not_commit(fixes, outs
     sql = f"{verb} WHERE id IN (SELECT n FROM chosen)"
     thread = threading.Thread(target=lambda: replies.append(fixes.attempt(sql)))
     thread.start()
-    waiting = "information_schema.innodb_trx WHERE trx_state = 'LOCK WAIT'"
-    if fixes.engine == "postgresql":
-        waiting = "pg_locks WHERE NOT granted"
-    eventually(lambda: fixes.database.rows(f"SELECT 1 FROM {waiting}"))
+    wait_until_blocked(fixes)
     other.run("UPDATE chosen SET n = 2", "COMMIT")
     thread.join()
     if replies[0].code:
@@ -205,6 +255,26 @@ def test_a_write_that_meets_other_rows_than_it_saved_does_not_commit(fixes, outs
     else:
         assert fixes.undo(replies[0]).code == 0
     assert fixes.contents() == before
+
+
+@pytest.mark.parametrize("engine", SERVER_ENGINES)
+def test_undoing_an_insert_spares_rows_that_others_added_meanwhile(fixes, outsider):
+    other, added, stop = outsider(), [], threading.Event()
+
+    def add():
+        while not stop.wait(0.002):
+            added.append(other.run("INSERT INTO orders (status) VALUES ('theirs')"))
+
+    thread = threading.Thread(target=add)
+    thread.start()
+    try:
+        for source in ("VALUES ('ours'), ('ours')", "SELECT 'ours' FROM customers") * 3:
+            assert fixes.undo(fixes.write(f"INSERT INTO orders (status) {source}")).code == 0
+    finally:
+        stop.set()
+        thread.join()
+    counts = dict(fixes.database.rows("SELECT status, count(*) FROM orders GROUP BY status"))
+    assert counts == {"new": 3, "paid": 2, "theirs": len(added)}
 
 
 def test_hidden_values_are_restored_and_never_shown(fixes):

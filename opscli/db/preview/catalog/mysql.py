@@ -63,11 +63,11 @@ class MysqlCatalog:
         label = name if schema_name == self._session.schema else f"{schema_name}.{name}"
         indexes = fetch(_INDEXES, named)
         parts = [list(rows) for _, rows in groupby(indexes, key=lambda row: row[0])]
-        unrestorable = ""
+        readable = True
         try:
             fetch(f"SELECT * FROM {self._session.quote(schema_name, name)} LIMIT 0")
         except SqlError:
-            unrestorable = f"this account cannot read every column of {label}"
+            readable = False
         return Table(
             schema_name,
             name,
@@ -89,7 +89,7 @@ class MysqlCatalog:
             triggers_known=any(
                 fnmatchcase(f"{schema_name}.{name}", scope) for scope in self._trigger_scopes
             ),
-            unrestorable=unrestorable,
+            readable=readable,
             indexed=frozenset(column for _, column, _, _ in indexes),
         )
 
@@ -146,6 +146,13 @@ def _column(
         stored = f"CAST({{}} AS {'TIME' if base == 'time' else 'DATETIME'}({fraction}))"
     elif base in ("date", "json", "float", "double"):
         stored = f"CAST({{}} AS {base.upper()})"
+    elif base == "enum":
+        members = type_.removeprefix("enum(")
+        stored = f"COALESCE(ELT(FIELD(CONCAT({{}}), {members}, {members}, ELT({{}}, {members})"
+    elif base == "bit":
+        stored = f"UNHEX(LPAD(HEX({{}} + 0), {(int(precision) + 7) // 8 * 2}, '0'))"
+    elif base in ("set", "year", "uuid", "inet4", "inet6"):
+        stored = ""
     elif form == "characters":
         converted = f"CONVERT({{}} USING {charset})"
         stored = f"RTRIM({converted})" if base == "char" else converted

@@ -69,15 +69,11 @@ class PostgresqlCatalog:
             return None
         schema_name, name, label, kind, inherited, has_rules, row_security = found[0]
         columns = fetch(_COLUMNS, named)
-        unpredictable = unrestorable = ""
+        unpredictable = ""
         if has_rules:
             unpredictable = f"{label} has rules that rewrite statements"
         elif row_security:
             unpredictable = f"{label} has row-level security, which may treat reads differently"
-        if inherited:
-            unrestorable = f"other tables inherit from {label}"
-        elif not all(readable for *_, readable in columns):
-            unrestorable = f"this account cannot read every column of {label}"
         return Table(
             schema_name,
             name,
@@ -87,7 +83,8 @@ class PostgresqlCatalog:
             triggers=[_trigger(*row) for row in fetch(_TRIGGERS, named)],
             is_view=kind in "vm",
             unpredictable=unpredictable,
-            unrestorable=unrestorable,
+            unrestorable=f"other tables inherit from {label}" if inherited else "",
+            readable=all(readable for *_, readable in columns),
         )
 
     def children(self, table: Table) -> list[ForeignKey]:

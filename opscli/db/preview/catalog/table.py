@@ -13,7 +13,8 @@ class Column:
     name: str
     type: str
     form: Form
-    # Templates, in which `{}` is an expression: what it becomes when stored here, and its start.
+    # Templates, in which `{}` is an expression: what it becomes when stored here (empty if no
+    # cast tells), and its start.
     stored: str = "{}"
     start: str = "{}"
     charset: str = ""
@@ -55,6 +56,7 @@ class Table:
     triggers: Sequence[Trigger] = ()
     is_view: bool = False
     transactional: bool = True
+    readable: bool = True  # all of it, by this account
     # False where the account may not see triggers, so that there may be more.
     triggers_known: bool = True
     # Why the rows that a write changes may not be those that a read finds, as a clause.
