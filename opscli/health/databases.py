@@ -1,6 +1,7 @@
 """Whether a database answers, and the sql check."""
 
 import math
+import re
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -8,17 +9,23 @@ from itertools import chain
 
 from opscli.config.checks import Check
 from opscli.config.databases import Database
+from opscli.config.hosts import Host
+from opscli.config.placeholders import PLACEHOLDER, placeholders
 from opscli.db.connect import reader
 from opscli.db.read import guarded_read
+from opscli.db.session import Params
+from opscli.errors import Invalid
 from opscli.health.report import Reading
 from opscli.health.thresholds import judged
 from opscli.hosts.deadline import Deadline
+from opscli.hosts.templates import fill, variables_of
 from opscli.safety.access import ReadAccess
 
 # Checks must not use up a server's connections, and slow ones must not starve the rest. So a few
 # run at once, and one that has waited a quarter of its time may take a connection of its own.
 _USUAL_CONNECTIONS = 4
 _MOST_CONNECTIONS = 32
+_STRING_OR_VARIABLE = re.compile(rf"'((?:[^']|'')*)'|{PLACEHOLDER.pattern}")
 
 
 def reachable(access: ReadAccess, database: Database, deadline: Deadline) -> Reading:
@@ -29,11 +36,42 @@ def reachable(access: ReadAccess, database: Database, deadline: Deadline) -> Rea
         return Reading("ok", f"{session.engine} {'.'.join(map(str, session.version))} answers")
 
 
-def sql(access: ReadAccess, database: Database, check: Check, deadline: Deadline) -> Reading:
+def bound(statement: str, host: Host | None, where: str) -> tuple[str, Params]:
+    """Turns a host's `{{name}}`, bare or alone in quotes, into a parameter: never into SQL."""
+    params: dict[str, object] = {}
+    if host is None:
+        return statement, params
+    variables = variables_of(host)
+
+    def parameter(found: re.Match[str]) -> str:
+        quoted, names = found[1], placeholders(found[0])
+        if not names:
+            return found[0]
+        if quoted and not PLACEHOLDER.fullmatch(quoted):
+            raise Invalid(
+                "bad_variable",
+                f"In {where}, a variable is part of a longer SQL string, where it cannot be bound.",
+                "Give it quotes of its own, and join the parts in SQL.",
+            )
+        text, key = fill(quoted or found[0], variables, where), f"variable{len(params)}"
+        params[key] = text if quoted else variables[names[0]]
+        return f":{key}"
+
+    return _STRING_OR_VARIABLE.sub(parameter, statement), params
+
+
+def sql(
+    access: ReadAccess,
+    database: Database,
+    check: Check,
+    statement: str,
+    params: Params,
+    deadline: Deadline,
+) -> Reading:
     with (
         _turn(access, database, deadline),
         guarded_read(
-            access, database, check.subject, {}, timeout=max(deadline.left, 0.001), most_rows=2
+            access, database, statement, params, timeout=max(deadline.left, 0.001), most_rows=2
         ) as stream,
     ):
         rows = chain.from_iterable(stream.batches)

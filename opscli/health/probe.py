@@ -118,9 +118,11 @@ def _check_probe(
         shell = shell_for(access, host)
         check = _filled(declared, name, shell)
         if check.sql:
-            from opscli.health.databases import sql
+            from opscli.health.databases import bound, sql
 
-            return replace(probe, call=partial(sql, access, access.env.database(check.db), check))
+            database = access.env.database(check.db)
+            statement, params = bound(check.sql, host, name)
+            return replace(probe, call=partial(sql, access, database, check, statement, params))
         if check.disk:
             command = commands.disk_command(check)
             return replace(probe, command=command, read=partial(commands.disk, check))

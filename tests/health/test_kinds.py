@@ -256,3 +256,23 @@ def test_a_plugin_cannot_print_a_secret_that_it_inherits(here, project):
     detail = project.call("health", "check", "talkative").data["checks"][0]["detail"]
     assert detail.startswith("using ")
     assert "hunter2" not in detail
+
+
+def test_a_hosts_variable_reaches_sql_as_a_value(here, project):
+    project.write("shop.db", "")
+    here(
+        """
+        [services.api]
+        role = "web"
+        manager = { kind = "command", start = "true", stop = "true", status = "true" }
+        checks = [
+          { sql = "SELECT length('{{text}}') + {{port}}", critical = "< 91", warning = "> 91" },
+          { sql = "SELECT length('a {{text}} b')" },
+        ]
+        [env.prod.databases.main]
+        url = "sqlite:///shop.db"
+        """,
+        variables="text = \"' OR '1'='1\", port = 80",
+    )
+    statuses = {each["check"]: each["status"] for each in project.call("health").data["checks"]}
+    assert (statuses["sql"], statuses["sql-2"]) == ("ok", "unknown")

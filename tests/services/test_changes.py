@@ -318,7 +318,7 @@ def test_supervisorctl_never_picks_up_an_untrusted_file_of_the_project(here):
 
 
 def test_a_host_that_is_lost_while_it_settles_leaves_the_outcome_unknown(stack):
-    stack.configure(settle="60s")
+    stack.configure(settle="60s", start_timeout="4s")
     before = stack.pids()
     with stack.project.start("--write", "services", "restart", "--env", "prod", "api") as running:
         stack.supervisors.eventually(lambda: stack.pids()["web1"] not in (0, before["web1"]))
