@@ -65,7 +65,7 @@ def sample(probe: Probe, change: Change, affected: int) -> dict[str, Any]:
         }
         open_ended = set(table.named(list(change.touched))) - known.keys()
     unavailable = {}
-    rows = None
+    rows = []
     try:
         if known and change.joins and probe.number(change.select_joined(["count(*)"])) != affected:
             raise Unavailable("a row has several matches, and may take its values from any")
@@ -73,7 +73,7 @@ def sample(probe: Probe, change: Change, affected: int) -> dict[str, Any]:
             rows = probe.rows(change.select_joined([*reads, *known.values()]) + ending)
     except Unavailable as why:
         unavailable["after"] = str(why)
-    if rows is None:
+    if not rows:
         open_ended, known = open_ended | known.keys(), {}
         rows = probe.rows(change.select(reads) + ending)
     unknown = _names(table, open_ended - hidden)

@@ -12,10 +12,11 @@ MYSQL = ["mysql", "mariadb"]
 
 
 def wait_until_blocked(fixes):
-    waiting = "information_schema.innodb_trx WHERE trx_state = 'LOCK WAIT'"
+    # Not innodb_trx, which stays stale for as long as it is polled.
+    waiting = "SHOW GLOBAL STATUS WHERE Variable_name = 'Innodb_row_lock_current_waits' AND Value"
     if fixes.engine == "postgresql":
-        waiting = "pg_locks WHERE NOT granted"
-    eventually(lambda: fixes.database.rows(f"SELECT 1 FROM {waiting}"))
+        waiting = "SELECT 1 FROM pg_locks WHERE NOT granted"
+    eventually(lambda: fixes.database.rows(waiting))
 
 
 def test_each_kind_of_write_is_put_back(fixes):
