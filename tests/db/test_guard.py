@@ -63,6 +63,16 @@ def test_a_row_change_that_hides_administration_is_administration(query, databas
     assert database.rows("SELECT n FROM t ORDER BY id") == [(1,), (2,)]
 
 
+@pytest.mark.parametrize("engine", ["postgresql"])
+def test_what_only_looks_like_a_countable_change_is_administration(query):
+    for sql in (
+        "SELECT 1 AS insert INTO made",
+        "WITH v AS (SELECT 1) SELECT (1) merge INTO made",
+        "WITH gone AS (DELETE FROM t RETURNING id) SELECT count(*) FROM gone",
+    ):
+        assert "db.admin" in query(sql, "--write").error["message"], sql
+
+
 @pytest.mark.parametrize("engine", ["mariadb", "postgresql"])
 def test_a_row_change_may_use_a_sequence_and_lock_rows(query, database, engine):
     database.run("CREATE SEQUENCE s START WITH 10")

@@ -4,7 +4,7 @@ import random
 
 import pytest
 
-from tests.support.databases import SERVER_ENGINES
+from tests.support.databases import PASSWORD, SERVER_ENGINES
 
 MARKER = "zq7marker"
 POLICY = """[read]
@@ -264,6 +264,17 @@ def test_running_statements_show_without_their_literals(query, database, engine)
         assert "'***'" in query("SELECT *, 'own' FROM information_schema.processlist").stdout
         assert query("SHOW FULL PROCESSLIST").code == 0
         assert query("SELECT * FROM performance_schema.events_statements_current").code == 0
+
+
+@pytest.mark.parametrize("engine", ["mysql", "mariadb"])
+def test_a_view_cannot_show_a_column_that_the_account_itself_cannot_see(query, project, database):
+    user = f"{database.name}_narrow"
+    database.run(f"""CREATE USER {user} IDENTIFIED BY '{PASSWORD}';
+        GRANT SELECT (id, name) ON people TO {user};
+        GRANT SELECT, SHOW VIEW ON renamed TO {user}""")
+    project.configure(database.inventory(user=user), POLICY)
+    assert query("SELECT id, name FROM people").code == 0
+    assert query("SELECT word FROM renamed").error["code"] == "hidden_column"
 
 
 def test_no_composed_query_shows_the_marker(query, engine):

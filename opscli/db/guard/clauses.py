@@ -27,7 +27,7 @@ def in_clauses(code: Code, *, into_variables: bool = False) -> Iterator[Concern]
     for at, key in enumerate(code.keys):
         if key == "FOR" and any(tuple(code.keys[at : at + len(lock)]) == lock for lock in _LOCKS):
             yield _lock(f"FOR {code.keys[at + 1]}".replace("NO", "NO KEY UPDATE"))
-        elif key == "INTO" and at + 1 not in targets and code.key(at - 1) not in ("MERGE", "AS"):
+        elif key == "INTO" and at + 1 not in targets and not _is_other_into(code, at):
             if mysql and code.key(at + 1) in ("OUTFILE", "DUMPFILE"):
                 reason = f"INTO {code.keys[at + 1]} writes a file on the server"
                 yield Concern("admin", reason, "To save a result: opscli db export")
@@ -39,6 +39,12 @@ def in_clauses(code: Code, *, into_variables: bool = False) -> Iterator[Concern]
         yield Concern("admin", "its quotes or comments cannot be read with certainty")
     if code.dialect.engine == "postgresql" and "UESCAPE" in code.keys:
         yield Concern("unknown", "UESCAPE can disguise a name", "Use the default escape, \\.")
+
+
+def _is_other_into(code: Code, at: int) -> bool:
+    """MERGE's, or one that labels a column."""
+    is_label = code.key(at + 1) in (",", "FROM", ")", ";")
+    return is_label or code.key(at - 1) == "MERGE"
 
 
 def _lock(clause: str) -> Concern:

@@ -19,7 +19,7 @@ _BEFORE_A_TABLE = {
     "postgresql": keywords("INTO LATERAL ONLY"),
     "sqlite": keywords("INTO"),
 }
-_BEFORE_A_VALUE = keywords("SELECT DISTINCT , AS BY WHERE AND OR NOT")
+_BEFORE_A_VALUE = keywords("SELECT DISTINCT , AS WHERE AND OR NOT")
 
 
 class Reference(NamedTuple):
@@ -161,7 +161,8 @@ class Code:
                 levels.append(_Level(scope, in_from=expecting, bracketed=expecting))
                 at += key == "{" and expecting  # ODBC's { OJ a JOIN b }
             elif key in _CLOSERS:
-                levels, expecting = levels[:-1] or levels, False
+                del levels[max(len(levels) - 1, 1) :]
+                expecting = False
             elif key == ";":
                 levels, expecting = [_Level(query=True)], False
             elif key == "SELECT" or (expecting and self._opens_a_query(at)):

@@ -9,7 +9,7 @@ RESERVED = keywords("""
     bigint smallint tinyint mediumint interval join key like limit match mod not numeric on or
     partition real regexp return rlike select sql_big_result sql_calc_found_rows sql_small_result
     straight_join then union using values varbinary varchar when where while xor leading trailing
-    both to group into update
+    both to group into update explain describe desc analyze
 """)
 # With the harmless functions that they all have. No stored function can take the place of one,
 # so the catalog need not be asked.
@@ -51,7 +51,7 @@ USUAL = keywords("""
     json_key_value json_loose json_merge json_normalize json_object_filter_keys
     json_object_to_array json_objectagg json_overlaps json_pretty json_query json_schema_valid
     json_schema_validation_report json_storage_free json_storage_size json_table json_value kdf
-    last_insert_id
+    last_insert_id password old_password encrypt
     lag last_value lastval lead lengthb lpad_oracle ltrim_oracle md5 median natural_sort_key
     nth_value ntile nvl nvl2 percent_rank percentile_cont percentile_disc ps_current_thread_id
     ps_thread_id random_bytes rank regexp_instr regexp_like regexp_replace regexp_substr

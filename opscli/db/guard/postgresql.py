@@ -42,6 +42,8 @@ class _Found(NamedTuple):
 
 def resolve(catalog: Catalog, source: Source, policy: Policy) -> Iterator[Concern | Source]:
     code = source.code
+    if len(code) == 2 and code.tokens[1].kind == "number":
+        return  # a probe, SELECT 1, names nothing
     in_relations = {at for r in code.relations for at in range(r.first, r.last + 1)}
     names = {
         at: code.name(at)
@@ -73,7 +75,7 @@ def resolve(catalog: Catalog, source: Source, policy: Policy) -> Iterator[Concer
             operators=operators,
             functions=oid_array(oids),
             relations=oid_array(relation.oid for relation in relations),
-            casts="::" in code.keys or "CAST" in code.keys,
+            casts=_casts(code),
         )
         rows = catalog.fetch(question)
         yield from (expression(source, "rule", name, text) for name, _, text in rows if text)
@@ -83,7 +85,7 @@ def resolve(catalog: Catalog, source: Source, policy: Policy) -> Iterator[Concer
 def _ask(
     catalog: Catalog, code: Code, fields: set[str], words: str, operators: str
 ) -> list[_Found]:
-    parts = [queries.UNNAMED.format(words=words, operators=operators)]
+    parts = [queries.UNNAMED.format(words=words, operators=operators, casts=_casts(code))]
     if tables := {relation.name for relation in code.relations}:
         parts.append(queries.RELATIONS.format(names=name_array(tables)))
     if functions := fields | {call.name for call in code.calls}:
@@ -92,6 +94,10 @@ def _ask(
         _Found(what, int(oid), name, schema.strip('"'), visible == "true", kind, more == "true")
         for what, oid, name, schema, visible, kind, more in catalog.fetch(" UNION ALL ".join(parts))
     ]
+
+
+def _casts(code: Code) -> bool:
+    return "::" in code.keys or "CAST" in code.keys or "TREAT" in code.keys
 
 
 def _cut(name: str) -> str:

@@ -12,11 +12,13 @@ FUNCTIONS = """SELECT 'function', oid, proname::text, pronamespace::pg_catalog.r
   (pronargs > 0 AND pronargs - pronargdefaults < 2)::text
 FROM pg_catalog.pg_proc WHERE proname = ANY ({names})"""
 # Whether code can run that the statement does not name: behind a type, a cast or an operator.
+# Language 13 is C.
 UNNAMED = """SELECT 'unnamed', oid, '', '', '', '', '' FROM pg_catalog.pg_type
 WHERE typname = ANY ({words}) AND oid >= 16384 AND typtype <> 'e'
 UNION ALL SELECT 'unnamed', oid, '', '', '', '', '' FROM pg_catalog.pg_proc
 WHERE (prolang <> 13 OR provolatile = 'v') AND oid = ANY (ARRAY(
-  SELECT castfunc FROM pg_catalog.pg_cast WHERE oid >= 16384 UNION ALL
+  SELECT castfunc FROM pg_catalog.pg_cast WHERE oid >= 16384 AND (castcontext <> 'e' OR {casts})
+  UNION ALL
   SELECT oprcode::oid FROM pg_catalog.pg_operator WHERE oid >= 16384 AND oprname = ANY ({operators})
 ))"""
 

@@ -76,6 +76,9 @@ def _data_statement(code: Code, start: int) -> Shape:
         # The server reports the outer statement's rows alone, so no row guard could hold.
         reason = f"{code.keys[code.changes[0]]} inside WITH changes rows that go uncounted"
         return Shape(verb, "admin", reason)
+    before = range(start, code.changes[0] if code.changes else 0)
+    if any(code.keys[at] == "SELECT" and not code.depths[at] for at in before):
+        return Shape("SELECT", "admin", "INTO stores the result on the server")  # 1 insert INTO t
     return Shape(verb, "rows", f"{verb} changes data")
 
 

@@ -96,9 +96,16 @@ def hidden_in(
 
 
 def guarded_tables(
-    session: Catalog, policy: Policy, references: Sequence[Reference], schema: str | None = None
+    session: Catalog,
+    policy: Policy,
+    references: Sequence[Reference],
+    schema: str | None = None,
+    unlisted: Sequence[str] = (),
 ) -> dict[Reference, Guarded]:
-    """`schema` is where MySQL seeks an unqualified name. Elsewhere, any schema may be meant."""
+    """`schema` is where MySQL seeks an unqualified name. Elsewhere, any schema may be meant.
+
+    `unlisted` names may be columns that the catalog keeps from this account.
+    """
     by_table = defaultdict(list)
     for column in _columns(session, policy, references, schema):
         by_table[fold(column.table)].append(column)
@@ -107,7 +114,8 @@ def guarded_tables(
         columns = by_table[fold(reference.name)]
         if reference.schema:
             columns = [c for c in columns if fold(c.schema) == fold(reference.schema)] or columns
-        if hidden := _hidden_among(columns, policy, session.dialect):
+        named = hidden_columns(policy, reference.name, unlisted, reference.schema or schema)
+        if hidden := _hidden_among(columns, policy, session.dialect) | set(map(fold, named)):
             own = frozenset(fold(c.name) for c in columns if c.relative == c.table)
             found[reference] = Guarded(own, hidden)
     return found

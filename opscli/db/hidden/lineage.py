@@ -65,6 +65,19 @@ def _sampled_passwords(session: Catalog, statement: Statement) -> frozenset[str]
     return frozenset(name for table in shown for name in table.hidden)
 
 
+def _unlisted(source: Source) -> list[str]:
+    """MySQL lists only the columns that an account may read, but a view reads as its definer."""
+    code = source.code
+    if not code.dialect.mysql_family or source.kind == "statement":
+        return []
+    tables = {table.last for table in code.relations}
+    return [
+        code.name(at)
+        for at in range(len(code))
+        if code.is_name(at) and code.key(at - 1) == "." != code.key(at + 1) and at not in tables
+    ]
+
+
 def _shown(session: Catalog, source: Source, policy: Policy) -> list[Guarded]:
     code = source.code
     catalogs.refuse_samples(session, source)
@@ -80,7 +93,7 @@ def _shown(session: Catalog, source: Source, policy: Policy) -> list[Guarded]:
             lambda name: bool(guarded_tables(session, policy, [Reference(None, name, 0, 0)])),
         )
     guarded = catalogs.guarded_statement_tables(session, source)
-    guarded |= guarded_tables(session, policy, code.relations, source.schema)
+    guarded |= guarded_tables(session, policy, code.relations, source.schema, _unlisted(source))
     if not guarded:
         return []
     if code.key(0) in ("ALTER", "RENAME") and any(
