@@ -47,7 +47,7 @@ steps() {
   for step in step.*; do
     case $step in "step.$ours"-*) continue ;; esac
     running "$step" || continue
-    read -r record <"$step"
+    read -r record <"$step" || record='1 0 {}'
     busy=1
     printf 'step %s %s\\n' "$step" "$record"
   done
@@ -55,7 +55,7 @@ steps() {
 examine() {
   [ -f "$1" ] || return
   renewed=$(stat -c %Y "$1" 2>/dev/null || stat -f %m "$1" 2>/dev/null) || return
-  read -r since version lease record <"$1"
+  read -r since version lease record <"$1" || since= lease=
   case $since$lease in ''|*[!0-9]*) since=$renewed version=1 lease=30 record={} ;; esac
   state=claiming
   [ ! -f "won.${1#claim.}" ] || state=held

@@ -49,7 +49,7 @@ def assert_settled_on(cluster, version):
 
 @pytest.fixture
 def live(cluster):
-    """Two hosts on v1, with an older release to prune, and v2 ready to deploy."""
+    """Two hosts on v1, and v2 ready to deploy."""
     cluster.start(2, cluster.hooks + "\nkeep = 1")
     cluster.deployed("v1")
     cluster.artifact("v2")
@@ -64,6 +64,7 @@ def leave_litter(host):
 
 @pytest.mark.parametrize("fault", ["fails", "killed", "dropped"])
 def test_a_fault_at_any_step_leaves_whole_releases_and_a_rerun_converges(live, fault, subtests):
+    live.project.environ["OPSCLI_BROKER"] = "off"  # a helper would outlive the signal, and tidy up
     for step in STEPS:
         with subtests.test(step=step):
             host = live.hosts[step != "migrate"]
@@ -165,6 +166,7 @@ def test_after_ctrl_c_the_same_command_finishes_with_no_unlock(live, step, code)
 
 
 def test_no_one_takes_over_from_a_running_migration_but_anyone_may_after_the_lease(live):
+    live.project.environ["OPSCLI_BROKER"] = "off"  # a helper would outlive the signal, and tidy up
     live.configure(live.hooks + '\nlease = "2s"')
     web1 = live.hosts[0]
     kill(held_at(live, web1, "migrate")[0])

@@ -65,6 +65,7 @@ def test_a_live_holder_keeps_an_idle_host_past_the_lease(project, holding):
 
 
 def test_a_holder_whose_lock_was_taken_changes_nothing_more(project, holding):
+    project.environ["OPSCLI_BROKER"] = "off"  # a helper would outlive the signal, and tidy up
     client = holding()
     client.send_signal(signal.SIGSTOP)
     (project.root / "hold").unlink()
