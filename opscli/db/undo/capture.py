@@ -14,7 +14,7 @@ from opscli.db.preview.catalog import Column
 from opscli.db.preview.cells import ExactRow
 from opscli.db.preview.change import as_stored
 from opscli.db.preview.clauses import Unavailable
-from opscli.db.preview.phrases import text_of
+from opscli.db.preview.phrases import relations_in, text_of
 from opscli.db.preview.undoable import Undoable
 from opscli.db.session import Outcome
 from opscli.db.undo.new_keys import NewKeys
@@ -145,9 +145,20 @@ class Capture:
             self._keys, self._before = returned, [by_key[key] for key in returned]
         after = self._fetch(self._keys)
         differing = sum(old != new for old, new in zip(self._before, after, strict=True))
-        if not self._returns and differing != outcome.changed:
+        if not self._returns and differing != outcome.changed and not self._must_match():
             raise Unavailable(_OTHER_ROWS)
         return after
+
+    def _must_match(self) -> bool:
+        """A locked row still meets a condition that reads nothing else.
+
+        MariaDB's count is no proof for a versioned table, where each matched row counts.
+        """
+        change = self._change
+        alone = not change.joins and not relations_in(change.choosing, change.dialect)
+        settled = change.clauses.limit is None or change.is_ordered
+        steady = change.repeats(change.choosing) and not change.reached_by(change.choosing)
+        return alone and settled and steady
 
     def _fetch(self, keys: list[ExactRow]) -> list[ExactRow]:
         """One row for each key, in their order."""
