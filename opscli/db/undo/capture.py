@@ -156,9 +156,8 @@ class Capture:
         """
         change = self._change
         alone = not change.joins and not relations_in(change.choosing, change.dialect)
-        settled = change.clauses.limit is None or change.is_ordered
         steady = change.repeats(change.choosing) and not change.reached_by(change.choosing)
-        return alone and settled and steady
+        return alone and steady and change.clauses.limit is None
 
     def _fetch(self, keys: list[ExactRow]) -> list[ExactRow]:
         """One row for each key, in their order."""
