@@ -158,10 +158,7 @@ class Rollout:
         end, keep = self._end("done"), self._deployment.settings.keep
 
         def finish(work: Worksite) -> None:
-            if old := prunable(self._fleet, work.site.name, self._schedule, keep):
-                work.prune(old, first=end)
-            else:
-                work.note(end)
+            work.prune(prunable(self._fleet, work.site.name, self._schedule, keep), first=end)
 
         for outcome in fan_out(self._works.values(), finish):
             if outcome.error:

@@ -27,7 +27,10 @@ _FUNCTIONS = {
         { chmod -R u+rwx "releases/$release" && rm -rf "releases/$release"; } || return
     fi
   done""",
-    "forget": """(cd .opscli/releases && rm -f "$@")""",
+    # One folder that cannot be removed must stop neither the others nor the deploy.
+    "prune": """for old; do
+    discard "$old" && rm -f ".opscli/releases/$old" || printf 'stuck %s\\n' "$old"
+  done""",
     "lay_out": """mkdir -p releases shared .opscli/releases""",
     # Arguments: release, digest, tar's flag. Nothing is unpacked until all of it has been hashed.
     "receive": """for hasher in sha256sum 'shasum -a 256' sha256 'openssl dgst -sha256 -r'; do
@@ -84,7 +87,7 @@ _FUNCTIONS = {
   (cd "$OLDPWD" && exec $launcher sh -c "$1" sh "$root") </dev/null >/dev/null 2>&1 &
   wait $!""",
 }
-_NEEDS = {"migrate": ("hook", "note", "flush")}
+_NEEDS = {"migrate": ("hook", "note", "flush"), "prune": ("discard",)}
 
 SURVEY = f"""{_ENTER}[ -e "$root" ] || exit 0
 cd "$root" || exit

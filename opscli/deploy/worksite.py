@@ -54,7 +54,7 @@ class Worksite:
         ready: list[Call] = [("mark_ready", release, archive.digest)]
         calls: list[Call] = [
             ("lay_out",),
-            *([("discard", *litter), ("forget", *litter)] if litter else []),
+            ("prune", *litter),
             _noting(first),
             ("discard", release),
             ("receive", release, archive.digest, archive.tar_flag),
@@ -62,11 +62,7 @@ class Worksite:
             *([] if self.site.hooks["prepare"] else ready),
         ]
         timeout = self.deployment.settings.upload_timeout
-        output = self.run("upload", calls, timeout=timeout, stdin=archive.chunks())
-        for line in output.stdout.splitlines():
-            if line.startswith("missing "):
-                name = line.removeprefix("missing ")
-                self.access.warn(f"shared/{name} does not exist yet, so its link leads nowhere.")
+        self._warn_of(self.run("upload", calls, timeout=timeout, stdin=archive.chunks()))
         if self.site.hooks["prepare"]:
             self._hooks("prepare", release, then=ready)
 
@@ -100,8 +96,8 @@ class Worksite:
         self.access.display.progress(self.site.name, f"serving {release}")
 
     def prune(self, releases: Sequence[str], first: Record) -> None:
-        calls = [_noting(first), ("discard", *releases), ("forget", *releases)]
-        self.run("prune", calls, timeout=self.deployment.settings.hook_timeout)
+        calls = [_noting(first), ("prune", *releases)]
+        self._warn_of(self.run("prune", calls, timeout=self.deployment.settings.hook_timeout))
 
     def run(
         self,
@@ -150,6 +146,16 @@ class Worksite:
             ]
             what = f"`{shortened(hook.text, 120)}`"
             self.run(stage, calls, release=release, timeout=timeout, what=what)
+
+    def _warn_of(self, output: Output) -> None:
+        for line in output.stdout.splitlines():
+            match line.partition(" "):
+                case "missing", _, name:
+                    self.access.warn(
+                        f"shared/{name} does not exist yet, so its link leads nowhere."
+                    )
+                case "stuck", _, name:
+                    self.access.warn(f"releases/{name} on {self.site.name} could not be removed.")
 
     def _told(self, release: str) -> dict[str, str]:
         return {

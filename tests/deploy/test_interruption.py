@@ -57,11 +57,6 @@ def live(cluster):
     return cluster
 
 
-def leave_litter(host):
-    (host.path / "releases/000000000000").mkdir()
-    (host.path / ".opscli/releases/000000000000").touch()
-
-
 @pytest.mark.parametrize("fault", ["fails", "killed", "dropped"])
 def test_a_fault_at_any_step_leaves_whole_releases_and_a_rerun_converges(live, fault, subtests):
     live.project.environ["OPSCLI_BROKER"] = "off"  # a helper would outlive the signal, and tidy up
@@ -70,8 +65,6 @@ def test_a_fault_at_any_step_leaves_whole_releases_and_a_rerun_converges(live, f
             host = live.hosts[step != "migrate"]
             run = "run", "--artifact", live.artifact(step)
             before = host.version
-            if step == "prune":
-                leave_litter(host)
             if fault == "fails":
                 host.trap(step, "fail")
                 assert live.write(*run).code == (0 if step == "prune" else 1)

@@ -243,12 +243,15 @@ def test_a_layout_that_cannot_be_switched_safely_is_refused(cluster, problem):
     assert cluster.visits("upload") == []
 
 
-def test_failed_releases_do_not_pile_up(cluster):
+def test_failed_releases_neither_pile_up_nor_block_a_deploy(cluster):
     (web1,) = cluster.start(1, 'prepare = ["test ! -e broken"]')
     cluster.deployed("v1")
     for version in ("v2", "v3"):
         assert cluster.deploy(version, broken="").code == 1
     assert web1.releases == ["v1", "v3"]
+
+    web1.trap("prune", "fail")
+    assert "could not be removed" in cluster.deploy("v4").json["warnings"][0]
 
 
 @pytest.mark.soak
