@@ -7,10 +7,12 @@ import termios
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import BinaryIO, Protocol, Self
+from typing import BinaryIO, Literal, Protocol, Self
 
 from opscli.errors import Invalid, Refused
 from opscli.units import Size
+
+Prompt = Literal["passed", "skipped", "declined"]
 
 
 class Client(Protocol):
@@ -34,6 +36,8 @@ class Caller:
     stdout: BinaryIO
     stderr: BinaryIO
     interface: str = "cli"
+    # The agent host's prompt about this call. Only over MCP can opscli know that it did not pass.
+    prompt: Prompt = "passed"
     # Under a separate-account broker, `cwd` and `environ` are the broker's own.
     separate_account: bool = False
     client: Client | None = None
@@ -94,7 +98,7 @@ class Caller:
             try:
                 return client.store_export(export, quota)
             finally:
-                export.unlink()
+                export.unlink(missing_ok=True)
         return str(export)
 
     def _client(self) -> Client | None:

@@ -1,7 +1,7 @@
 """`audit list|show|verify`."""
 
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from itertools import islice
 from typing import Any
 
@@ -11,6 +11,7 @@ from opscli.admin.records import visible_in
 from opscli.errors import Failed, Invalid
 from opscli.safety.access import ReadAccess
 from opscli.safety.audit import AuditLog, Record
+from opscli.safety.command import Command, Parameter
 from opscli.safety.plan import Plan, Result, reading
 from opscli.wording import counted, shortened, timestamp
 
@@ -52,7 +53,7 @@ def plan_list(
         rows: list[dict[str, Any]] = []
         room, more = limits.bytes - 200, False
         for record in islice(calls(), most + 1):
-            room -= len(msgspec.json.encode(row := _row(record))) + 1
+            room -= len(msgspec.json.encode(row := _row(record, access.commands))) + 1
             if more := len(rows) == most or room < 0:
                 break
             rows.append(row)
@@ -66,13 +67,14 @@ def plan_list(
     return reading("List the audit log", "audit", run)
 
 
-def _row(record: Record) -> dict[str, Any]:
-    arguments = record.get("arguments", {})
+def _row(record: Record, commands: Mapping[str, Command]) -> dict[str, Any]:
+    arguments, command = record.get("arguments", {}), commands.get(record.get("command", ""))
+    parameters = {each.name: each for each in command.parameters} if command else {}
     words = [
         *["--write"] * bool(record.get("write")),
         (record.get("command") or record.get("attempted") or "?").replace(".", " "),
         *([f"--{record['mode']}"] if "mode" in record else []),
-        *(_words(name, value) for name, value in arguments.items()),
+        *(_words(parameters.get(name), value) for name, value in arguments.items()),
     ]
     return {
         "id": record.get("id"),
@@ -84,10 +86,12 @@ def _row(record: Record) -> dict[str, Any]:
     }
 
 
-def _words(name: str, value: Any) -> str:
+def _words(parameter: Parameter | None, value: Any) -> str:
     if isinstance(value, list):
-        return " ".join(map(str, value))
-    return value if name in ("sql", "service", "name", "id") else f"{name}={value}"
+        return " ".join(_words(parameter, each) for each in value)
+    if parameter is None or parameter.flag is None:
+        return str(value)
+    return parameter.flag if value is True else f"{parameter.flag} {value}"
 
 
 def plan_show(access: ReadAccess, call_id: str) -> Plan:
@@ -111,7 +115,7 @@ def plan_verify(access: ReadAccess) -> Plan:
     def run(access: ReadAccess) -> Result:
         log = _log(access)
         found = log.verify()
-        if found.torn_lines:
+        if found.torn_lines and not found.fault:
             access.warn(f"A crash left {counted(found.torn_lines, 'line')} unfinished.")
         data = {"intact": not found.fault, "records": found.records, "head": found.head}
         if not found.fault:

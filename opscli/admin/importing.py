@@ -7,12 +7,15 @@ from typing import Any
 
 import tomlkit
 
-from opscli.caller import Caller, as_text
+from opscli.caller import as_text
+from opscli.config.databases import parse_url
 from opscli.config.foreign import Found, databases_in
 from opscli.config.location import Location
 from opscli.config.parsing import FILE_BYTES, parse_inventory, parse_toml
 from opscli.errors import Invalid, Refused, unknown_name
+from opscli.safety.access import ReadAccess
 from opscli.safety.project import read_settings
+from opscli.wording import listed
 
 
 @dataclass(frozen=True)
@@ -28,7 +31,8 @@ def existing_text(location: Location) -> str:
     return as_text(read_settings(location).files[name], name, FILE_BYTES)
 
 
-def read_databases(caller: Caller, source: str, server: str | None) -> list[Found]:
+def read_databases(access: ReadAccess, source: str, server: str | None) -> list[Found]:
+    caller = access.caller
     with caller.open(source) as file:
         text = as_text(file.read(10 * FILE_BYTES + 1), source, 10 * FILE_BYTES)
     found = databases_in(text, source, caller.environ)
@@ -43,15 +47,37 @@ def read_databases(caller: Caller, source: str, server: str | None) -> list[Foun
         if not chosen:
             raise unknown_name("database server", server, [each.name for each in found], source)
         found = chosen
+    usable: dict[tuple[str, str], Found] = {}
+    faults = []
     for each in found:
-        if not each.engine:
-            raise Invalid(
-                "import_failed",
-                f"In {source}, {each.origin} does not say which engine it is for.",
-                "Add DB_CONNECTION=mysql or DB_CONNECTION=postgresql beside it.",
-            )
-    distinct = {(each.url, each.password): each for each in reversed(found)}
-    return [each.expanded(caller.environ) for each in reversed(distinct.values())]
+        try:
+            each = checked(access, each.expanded(caller.environ))
+            usable.setdefault((each.url, each.password), each)
+        except Invalid as fault:
+            faults.append(fault)
+    if not usable:
+        raise faults[0]
+    for skipped in faults:
+        access.warn(f"Not imported: {skipped.message} {skipped.hint}")
+    return list(usable.values())
+
+
+def checked(access: ReadAccess, found: Found) -> Found:
+    if not found.engine:
+        message = f"{found.origin} does not say which engine it is for."
+        hint = "Add DB_CONNECTION=mysql or DB_CONNECTION=postgresql beside it."
+        raise Invalid("import_failed", message, hint)
+    try:
+        parse_url(found.url)
+    except ValueError as error:
+        raise Invalid(
+            "import_failed", f"In {found.origin}, the {error}.", "Mend it there."
+        ) from error
+    if found.left_out:
+        access.warn(
+            f"Left out of {found.origin}, as opscli has no such setting: {listed(found.left_out)}."
+        )
+    return found
 
 
 def add_databases(
@@ -81,8 +107,9 @@ def add_databases(
             entry["password"] = f"keyring:{env}-{name}"
             secrets[f"{env}-{name}"] = each.password
         entry |= {"via": via} if via else {}
-        if each.tls_mode and not each.socket:
-            entry["tls"] = tomlkit.inline_table().add("mode", each.tls_mode)
+        if each.tls_table and not (each.socket or each.host.startswith("/")):
+            entry["tls"] = tomlkit.inline_table()
+            entry["tls"].update(each.tls_table)
         if name in entries or (name in present and present[name].get("url") != each.url):
             raise Refused(
                 "already_exists",
@@ -96,7 +123,7 @@ def add_databases(
         )
 
     ending = "\r\n" if "\r\n" in text else "\n"
-    added = tomlkit.dumps({"env": {env: ({} if env in before else {"policy": policy})
-                                   | {"databases": entries}}}) if entries else ""  # fmt: skip
+    table = ({} if env in before else {"policy": policy}) | {"databases": entries}
+    added = tomlkit.dumps({"env": {env: table}}) if entries else ""
     text += ending * (not text.endswith("\n")) + f"\n{added}".replace("\n", ending) * bool(added)
     return Import(text, parse_inventory({file: text.encode()}).project, secrets, report)

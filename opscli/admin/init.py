@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from opscli.admin.demo import NEXT_STEPS, TRUSTED_PROGRAMS, demo_files
-from opscli.admin.importing import Import, add_databases, existing_text, read_databases
+from opscli.admin.importing import Import, add_databases, checked, existing_text, read_databases
 from opscli.admin.policy import offer_trust
 from opscli.admin.secrets import ask_secret
 from opscli.config.foreign import from_dsn
@@ -53,7 +53,7 @@ def plan_init(
             return _finish(access, location, Import(starter, "", {}, []), ["Edit opscli.toml"])
         if (found := from_dsn(url, "main", "--url")) is None:
             raise Invalid("usage", "--url is not a database's URL.", access.command.example)
-        env, todo = access.options.env or "dev", []
+        found, env, todo = checked(access, found), access.options.env or "dev", []
         if found.password:
             access.warn("The password is now in the keyring. Remove it from your shell's history.")
         elif found.engine != "sqlite" and caller.stdin.isatty():
@@ -85,7 +85,7 @@ def _plan_import(
     ]
     if not access.options.write:  # or --from would be a way for a read to see inside any file
         return WritePlan(steps=steps, because="init changes files", run=_never)
-    found = read_databases(access.caller, source, server)
+    found = read_databases(access, source, server)
     env = access.options.env or "imported"
     text = existing_text(location) if location.config.exists() else _starter(location, env)
     added = add_databases(text, location, found, env, "read-only", db, via)

@@ -85,6 +85,10 @@ def plan_trust(access: ReadAccess, yes: bool, profile: str | None) -> Plan:
         if not yes and not offer_trust(access, location, snapshot):
             raise Refused("not_confirmed", "The files were not trusted.", "opscli policy diff")
         trust.store(access, location, snapshot)
+        if access.trusted and (earlier := access.trusted.manifest.profile) and not profile:
+            access.warn(
+                f"The profile {earlier} no longer applies here. To keep it: --profile {earlier}"
+            )
         for host in stale_installations(access, snapshot):
             access.warn(
                 f"The rules installed for {host} are stale. "

@@ -51,7 +51,7 @@ def plan_can(access: ReadAccess, name: str, target: str | None) -> Plan:
         raise unknown_name(command.target_kind or "target", target, known, env.name if env else "")
 
     def decisions() -> tuple[Decision, Decision]:
-        never = Decision("deny", f"{target or verb} has no write under {verb}")
+        never = Decision("deny", f"{verb} never changes {target or 'anything'}")
         if env is None:
             rule = "a person's command, denied to agents" if command.administrative else None
             write = Decision("deny", rule) if rule else FIXED_RULE

@@ -13,9 +13,10 @@ from typer.main import get_command
 
 from opscli.caller import Caller
 from opscli.cli.parser import add_command, full_signature
-from opscli.commands.table import NOUNS, commands_of
+from opscli.commands.table import NOUNS, all_commands, commands_of
 from opscli.config.location import Location
 from opscli.errors import Invalid, OpsError
+from opscli.output.formats import FORMATS
 from opscli.safety.command import Command
 from opscli.safety.project import load_project
 
@@ -66,11 +67,12 @@ def _offering(parameter: inspect.Parameter, command: Command, caller: Caller) ->
         kind = command.target_kind
     if parameter.name in ("host", "hosts", "skip_host") and command.scope == "environment":
         kind = "host"
-    if kind is None:
+    words = {"format": [*FORMATS, *command.extra_formats], "command": list(all_commands())}
+    if kind is None and parameter.name not in words:
         return parameter
     annotation, info = get_args(parameter.annotation)
     info = copy.copy(info)
-    info.autocompletion = _names(kind, caller)
+    info.autocompletion = _names(kind, caller) if kind else lambda: words[parameter.name]
     return parameter.replace(annotation=Annotated[annotation, info])
 
 

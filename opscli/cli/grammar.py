@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from opscli.commands.table import DEFAULT_VERBS, NOUNS, commands_of
 from opscli.errors import Invalid, suggest
 from opscli.safety.command import Command
-from opscli.safety.redaction import redact_argument, redact_sql
+from opscli.safety.redaction import redact_sql, without_url_passwords
 from opscli.safety.spelling import command_line
 from opscli.wording import shortened
 
@@ -57,9 +57,9 @@ def _usage(message: str, hint: str, code: str = "usage") -> Invalid:
 
 
 def _corrected(words: Sequence[str]) -> str:
-    return command_line(
-        [redact_argument(word) if " " not in word else redact_sql(word) for word in words]
-    )
+    if "secrets" in words[:2]:  # whatever follows the name may be the secret
+        words = words[: words.index("secrets") + 3]
+    return command_line([redact_sql(without_url_passwords(word)) for word in words])
 
 
 def _check_words(argv: Sequence[str]) -> None:
@@ -81,17 +81,19 @@ def _check_words(argv: Sequence[str]) -> None:
         )
 
 
-def _env_after_verb(words: Sequence[str], default: str | None = None) -> list[str]:
+def _env_after_verb(words: Sequence[str]) -> list[str]:
     """`words` with `--env NAME` where a write must have it."""
-    rest, name = list(words), default
+    rest, name = list(words), None
     for index, word in enumerate(rest):
         if word.startswith("--env=") or (word == "--env" and index + 1 < len(rest)):
             taken = 1 if "=" in word else 2
             name = rest[index + taken - 1].removeprefix("--env=")
             del rest[index : index + taken]
             break
-    bare = bool(rest) and rest[0] in NOUNS and rest[0] in commands_of(rest[0])
-    length = 1 if bare else 2
+    table = commands_of(rest[0]) if rest and rest[0] in NOUNS else {}
+    length = 1 if rest and rest[0] in table else 2
+    if (command := table.get(".".join(rest[:length]))) and _writes_to_environment(command):
+        name = name or "NAME"
     return [*rest[:length], *(["--env", name] if name else []), *rest[length:]]
 
 
@@ -103,7 +105,7 @@ def _find_command(words: list[str], line: Line) -> list[str]:
         if start is not None:
             length = 1 if words[start] in commands_of(words[start]) else 2
             moved = [*words[start : start + length], *words[:start], *words[start + length :]]
-            hint = _corrected([*[WRITE] * line.write, *moved])
+            hint = _corrected([WRITE, *_env_after_verb(moved)] if line.write else moved)
         raise _usage("Only --write, --help and --version may come before the command.", hint)
     if noun not in NOUNS:
         message = f"There is no command {shortened(noun, 40)!r}."
@@ -165,16 +167,19 @@ def _sort(words: Sequence[str], line: Line, command: Command) -> None:
         raise faults[0]
 
 
+def _writes_to_environment(command: Command) -> bool:
+    return command.scope == "environment" and command.effect != "read"
+
+
 def _check_write(rest: Sequence[str], line: Line, command: Command) -> None:
     if not line.write:
         return
     if "--read-only" in line.options:
         raise _usage("--read-only and --write conflict.", "Give only one of them.")
     previewing = "--dry-run" in line.options or "--explain" in line.options
-    writes_to_environment = command.scope == "environment" and command.effect != "read"
-    if writes_to_environment and not previewing and list(rest[:1]) != ["--env"]:
+    if _writes_to_environment(command) and not previewing and list(rest[:1]) != ["--env"]:
         raise _usage(
             "A write names its environment as --env NAME, directly after the verb.",
-            _corrected([WRITE, *_env_after_verb([*command.words, *rest], "NAME")]),
+            _corrected([WRITE, *_env_after_verb([*command.words, *rest])]),
             "env_required",
         )

@@ -119,11 +119,7 @@ class Database(NamedTable, frozen=True, kw_only=True):
 
     def __post_init__(self) -> None:
         if has_password(self.url):
-            name = self.name or "NAME"
-            raise ValueError(
-                f"url holds a password. Take it out, run `opscli --write secrets set {name}`, "
-                f'and add password = "keyring:{name}"'
-            )
+            return  # refused by the inventory, which knows a name for the secret
         address = self.address
         secured = self.tls not in (Tls(), Tls(mode="off"))
         if address.engine == "sqlite" and (self.password or self.via or self.write or secured):

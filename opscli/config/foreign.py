@@ -27,7 +27,8 @@ _PARTS = {
     "database": "DB|DATABASE|NAME|DBNAME|DB_NAME|DATABASE_NAME",
     "socket": "SOCKET|SOCKET_PATH|UNIX_SOCKET",
     "engine": "CONNECTION|TYPE|ENGINE|DRIVER|DIALECT",
-    "tls": "SSLMODE|SSL_MODE",
+    "tls": "SSLMODE|SSL_MODE|SSL",
+    "ca": "SSLROOTCERT|SSL_CA",
 }
 _KEY = re.compile(
     r"(?P<prefix>(?:\w+_)??(?:MYSQL|MARIADB|POSTGRES(?:QL)?|PG|DB|DATABASE)(?:_\w+?)??)_?(?:"
@@ -37,7 +38,14 @@ _KEY = re.compile(
 _ENGINES = {"maria": "mariadb", "mysql": "mysql", "3306": "mysql", "sqlite": "sqlite"}
 _ENGINES |= {"postg": "postgresql", "pg": "postgresql", "5432": "postgresql"}
 _TLS_MODES = {"disable": "off", "disabled": "off", "require": "require", "required": "require"}
-_TLS_MODES |= {"verify-full": "verify-full", "verify_identity": "verify-full"}
+_TLS_MODES |= dict.fromkeys(("verify-full", "verify_identity", "true", "1"), "verify-full")
+_TLS_MODES |= dict.fromkeys(("verify-ca", "verify_ca"), "verify-ca")
+_SOCKET_OPTIONS = ("unix_socket", "socket", "socketpath", "host")
+_CA_OPTIONS = ("sslrootcert", "sslca", "ssl_ca")
+
+
+class _Quoted(str):
+    """A value in single quotes, where `${…}` is only text."""
 
 
 @dataclass(frozen=True)
@@ -52,6 +60,10 @@ class Found:
     database: str = ""
     socket: str = ""
     tls: str = ""
+    ca: str = ""
+    left_out: tuple[str, ...] = ()  # the names of options that opscli has no place for
+    # What `${NAME}` means in it, before the caller's own variables. None where it means nothing.
+    variables: Mapping[str, str] | None = field(default=None, repr=False)
 
     @property
     def url(self) -> str:
@@ -66,25 +78,41 @@ class Found:
         return f"{url}?{option}={quote(socket)}" if socket else url
 
     @property
-    def tls_mode(self) -> str | None:
-        return _TLS_MODES.get(self.tls.lower())
+    def tls_table(self) -> dict[str, str]:
+        mode = _TLS_MODES.get(self.tls.lower())
+        ca = "" if self.ca == "system" or mode == "off" else self.ca
+        if mode in ("require", "verify-ca"):  # as in libpq, it is the CA that makes them verify
+            mode = "verify-ca" if ca else "verify-full" if mode == "verify-ca" else mode
+        return {key: value for key, value in {"mode": mode, "ca": ca}.items() if value}
 
     @property
     def password_variable(self) -> str | None:
         found = _VARIABLE.fullmatch(self.password)
-        return found[1] if found and not found[2] else None
+        if found is None or found[2] or self.variables is None or found[1] in self.variables:
+            return None
+        return None if isinstance(self.password, _Quoted) else found[1]
 
     def expanded(self, environ: Mapping[str, str]) -> "Found":
         """With each `${VARIABLE}` filled in, but for a password that is nothing else."""
+        known = {**environ, **(self.variables or {})}
 
-        def value(variable: re.Match[str]) -> str:
-            if variable[1] not in environ and variable[2] is None:
-                message = f"{self.origin} uses ${{{variable[1]}}}, which is not set."
-                raise Invalid("import_failed", message, f"Export {variable[1]}, and run it again.")
-            return environ.get(variable[1]) or variable[2] or ""
+        def filled(text: str, depth: int = 5) -> str:
+            if isinstance(text, _Quoted) or not depth:
+                return text
+            return _VARIABLE.sub(lambda variable: value(variable, depth - 1), text)
 
+        def value(variable: re.Match[str], depth: int) -> str:
+            if variable[1] not in known and variable[2] is None:
+                message = f"{self.origin} uses a ${{VARIABLE}} that is not set."
+                hint = "Export it or, if it is only text, put the value in single quotes."
+                raise Invalid("import_failed", message, hint)
+            return filled(known.get(variable[1], ""), depth) or variable[2] or ""
+
+        if self.variables is None:
+            return self
         parts = _PARTS.keys() - ({"password"} if self.password_variable else set())
-        return replace(self, **{part: _VARIABLE.sub(value, getattr(self, part)) for part in parts})
+        values: dict[str, Any] = {part: filled(getattr(self, part)) for part in parts}
+        return replace(self, **values, variables={} if self.password_variable else None)
 
 
 def databases_in(text: str, file: str, environ: Mapping[str, str]) -> list[Found]:
@@ -93,10 +121,14 @@ def databases_in(text: str, file: str, environ: Mapping[str, str]) -> list[Found
         return [each for name, server in servers for each in _in_server(name, server, environ)]
     if re.search(r"^\s*\[[\w.-]+\]", text, re.MULTILINE):
         return list(_in_option_file(text, file))
-    from dotenv import dotenv_values
+    from dotenv.parser import parse_stream
 
-    values = dotenv_values(stream=io.StringIO(text))
-    return list(_in_variables({key: value for key, value in values.items() if value}))
+    values = {}
+    for line in parse_stream(io.StringIO(text)):
+        quoted = re.match(r"[^=]*=\s*'([^']*)'\s*(#.*\s*)?\Z", line.original.string)
+        if line.key and line.value:
+            values[line.key] = _Quoted(quoted[1]) if quoted else line.value
+    return [replace(each, variables=values) for each in _in_variables(values)]
 
 
 def from_dsn(text: str, name: str, origin: str) -> Found | None:
@@ -108,7 +140,7 @@ def from_dsn(text: str, name: str, origin: str) -> Found | None:
     query = {key.lower().replace("-", ""): value for key, value in parse_qsl(found["query"] or "")}
     place = re.fullmatch(r"\[?(.*?)\]?(?::(\d+|\$\{[^}]*\}))?", found["place"])
     assert place
-    sockets = (query.get(key) for key in ("unix_socket", "socket", "socketpath", "host"))
+    taken = ("port", "user", "password", "sslmode", *_SOCKET_OPTIONS, *_CA_OPTIONS)
     return Found(
         name,
         origin,
@@ -116,10 +148,12 @@ def from_dsn(text: str, name: str, origin: str) -> Found | None:
         host=unquote(place[1]),
         port=place[2] or query.get("port", ""),
         user=unquote(found["user"] or "") or query.get("user", ""),
-        password=unquote(found["password"] or "") or query.get("password", ""),
+        password=type(text)(unquote(found["password"] or "") or query.get("password", "")),
         database=path,
-        socket=next(filter(None, sockets), ""),
+        socket=next(filter(None, map(query.get, _SOCKET_OPTIONS)), ""),
         tls=query.get("sslmode", ""),
+        ca=next(filter(None, map(query.get, _CA_OPTIONS)), ""),
+        left_out=tuple(key for key in query if key not in taken),
     )
 
 
@@ -143,7 +177,9 @@ def plaintext_keys(server: Mapping[str, Any]) -> list[str]:
     for key, value in _variables(server).items():
         dsn = from_dsn(value, "", "")
         secret = dsn.password if dsn else value * bool(re.search("(PASS(WORD|WD)?|PWD)$", key))
-        if secret and not re.fullmatch(r"\$\{[\w:-]+\}|\$\w+", secret):
+        if in_text := re.search(r"(?i)(?:^|[\s;])(?:password|pwd)\s*=\s*([^\s;]+)", value):
+            secret = in_text[1]
+        if secret and not re.fullmatch(r"\$\{(\w+:)?\w[\w-]*(:-)?\}|\$\w+", secret):
             keys.append("its arguments" if key.startswith("ARGUMENT") else key)
     return list(dict.fromkeys(keys))
 
@@ -176,19 +212,30 @@ def _in_server(name: str, server: Mapping[str, Any], environ: Mapping[str, str])
     found = list(_in_variables(variables, about))
     for each in found:
         own_name = name if len(found) == 1 else f"{name}-{each.name}"
-        yield replace(each, name=own_name, origin=f"the server {name}")
+        yield replace(each, name=own_name, origin=f"the server {name}", variables={})
 
 
 def _in_variables(variables: Mapping[str, str], about: str = "") -> Iterator[Found]:
-    groups: dict[str, dict[str, str]] = {}
+    groups: dict[str, dict[str, Any]] = {}
     keys: dict[str, list[str]] = {}
+    with_urls = set()
     for key, value in variables.items():
-        if dsn := from_dsn(value, re.sub("_?(url|uri|dsn)$", "", key.lower()) or "main", key):
+        prefix = re.sub("_?(URL|URI|DSN)$", "", key.upper())
+        if dsn := from_dsn(value, prefix.lower() or "main", key):
+            # The account is often given beside the URL.
+            for part in ("user", "password"):
+                beside = (f"{prefix}_{name}" for name in _PARTS[part].split("|"))
+                if not getattr(dsn, part) and (other := next(filter(variables.get, beside), None)):
+                    given: dict[str, Any] = {part: variables[other]}
+                    dsn = replace(dsn, **given, origin=f"{dsn.origin}, {other}")
+            with_urls.add(prefix)
             yield dsn
         elif (found := _KEY.fullmatch(key.upper())) and found.lastgroup:
             groups.setdefault(found["prefix"], {})[found.lastgroup] = value
             keys.setdefault(found["prefix"], []).append(key)
     for prefix, parts in groups.items():
+        if prefix in with_urls and "host" not in parts:
+            continue
         named = parts.pop("engine", None)
         clues = [named] if named else [prefix, parts.get("port", ""), about]
         engine = next(filter(None, map(_engine, clues)), "")
@@ -229,7 +276,9 @@ def _in_option_file(text: str, file: str) -> Iterator[Found]:
     for section in ("client", *suffixed):
         given = options(*shared, *[section] * (section != "client"))
         if "user" in given:
-            parts = {key: given.get(key, "") for key in ("host", "port", "user", "password")}
+            parts: dict[str, Any] = {
+                key: given.get(key, "") for key in ("host", "port", "user", "password")
+            }
             local = given.get("host", "localhost") == "localhost" and given.get("protocol") != "tcp"
             yield Found(
                 section.removeprefix("client").lstrip("_-") or "client",
@@ -238,6 +287,8 @@ def _in_option_file(text: str, file: str) -> Iterator[Found]:
                 database=given.get("database", ""),
                 socket=given.get("socket", "") if local else "",
                 tls=given.get("ssl-mode", ""),
+                ca=given.get("ssl-ca", ""),
+                left_out=tuple(key for key in given if key in ("ssl-cert", "ssl-key")),
                 **parts,
             )
 

@@ -7,6 +7,7 @@ from itertools import chain
 
 from opscli.config.actions import Action
 from opscli.config.checks import Check
+from opscli.config.databases import has_password
 from opscli.config.inventory import Inventory
 from opscli.config.secrets import KINDS, is_reference, listed_references
 from opscli.config.table import SecretReferences
@@ -21,6 +22,15 @@ def validate(inventory: Inventory) -> None:
     for key, name in _names(inventory):
         if not NAME.fullmatch(name):
             raise _invalid(key, f"{name!r} cannot be a name", NAME_HINT)
+    for env in inventory.env.values():
+        for name in (name for name, each in env.databases.items() if has_password(each.url)):
+            raise _invalid(
+                f"env.{env.name}.databases.{name}.url",
+                "it holds a password, and secrets stay out of this file",
+                f"opscli --write secrets set {env.name}-{name}"
+                f'  # then take it out, and add password = "keyring:{env.name}-{name}"',
+                code="plaintext_secret",
+            )
     for key, references, suggested in secret_references(inventory):
         if not all(map(is_reference, listed_references(references))):
             raise _invalid(

@@ -126,12 +126,19 @@ class _Page:
         cells = [[visible(_text(value, null)) for value in row] for row in rows]
         widths = [max(map(cell_len, column)) for column in zip(names, *cells, strict=True)]
         room = self._width - len(indent) - len(_GAP) * (len(names) - 1)
+        below: list[str] = []
         if widths and (excess := sum(widths) - room) > 0:
             widest = widths.index(max(widths))
-            if widths[widest] - excess < _NARROWEST_WRAPPED:
+            if widths[widest] - excess >= _NARROWEST_WRAPPED:
+                widths[widest] -= excess
+            elif excess <= widths[widest] + len(_GAP) and not null and len(names) > 1:
+                # In opscli's own lists, the one long text goes on lines of its own, under its row.
+                below = [row.pop(widest) for row in (names, *cells)]
+                rows = [[*row[:widest], *row[widest + 1 :]] for row in rows]
+                del widths[widest]
+            else:
                 yield from self._one_field_a_line(names, cells, indent)
                 return
-            widths[widest] -= excess
         numeric = [
             bool(rows) and all(type(row[index]) in (int, float, type(None)) for row in rows)
             for index in range(len(names))
@@ -147,6 +154,9 @@ class _Page:
                     text = self._styled(text, style if number else _DIM)
                     fields.append(padding + text if right else text + padding)
                 yield indent + _GAP.join(fields)
+            if below and below[number]:
+                for line in self._wrapped(below[number], self._width - len(indent) - len(_GAP)):
+                    yield indent + _GAP + self._styled(line, None if number else _DIM)
 
     def _one_field_a_line(
         self, names: Sequence[str], cells: Sequence[Sequence[str]], indent: str

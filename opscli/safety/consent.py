@@ -1,5 +1,7 @@
 """Getting a person's yes for a write that the policy lists under `approve`."""
 
+import fnmatch
+import re
 import time
 from collections.abc import Mapping
 from typing import Any
@@ -61,14 +63,13 @@ def confirm(access: ReadAccess, shown: Mapping[str, Any], headline: str) -> None
 
 def without_hidden_values(access: ReadAccess, shown: Mapping[str, Any]) -> Mapping[str, Any]:
     """A request as anyone may read it. The approver's own terminal gets the literals too."""
-    if not access.policy.read.hide or "sql" not in shown["arguments"]:
+    sql = shown["arguments"].get("sql", "")
+    words = set(re.findall(r"\w+", sql.lower()))
+    tables = [pattern.lower().split(".")[-2:][0] for pattern in access.policy.read.hide]
+    if not any(fnmatch.filter(words, table) for table in tables):
         return shown
-    masked = {
-        "command": shown["command"],
-        "targets": shown["targets"],
-        "arguments": {"sql": redact_sql(shown["arguments"]["sql"], literals=True)},
-    }
-    return masked | {key: shown[key] for key in ("reason", "affected") if key in shown}
+    steps = [step | {"summary": redact_sql(step["summary"], True)} for step in shown["steps"]]
+    return {**shown, "steps": steps, "arguments": {"sql": redact_sql(sql, literals=True)}}
 
 
 def _wait(access: ReadAccess, approval: Approval) -> Approval:

@@ -1,7 +1,7 @@
 """The gate. Every call passes through `submit`, and only `_apply` makes a handle that can write."""
 
 import os
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass, replace
 
 from opscli.caller import Caller
@@ -20,7 +20,7 @@ from opscli.safety.command import Request
 from opscli.safety.fitting import fit, fit_error
 from opscli.safety.plan import ReadPlan, Result, WritePlan
 from opscli.safety.policy import Decision
-from opscli.safety.project import TRUST_COMMAND
+from opscli.safety.project import TRUST_COMMAND, choose_environment, load_project
 from opscli.safety.proposal import Proposal
 from opscli.safety.recording import Recording
 from opscli.wording import listed
@@ -66,6 +66,10 @@ def reject(error: OpsError, command: str | None, caller: Caller) -> Outcome:
     """Records a command line that never became a request."""
     location = Location.find(caller)
     recording = Recording(caller, location)
+    with suppress(OpsError):
+        if " --env NAME" in error.hint and (project := load_project(location)):
+            name = choose_environment(project, None).name
+            error.hint = error.hint.replace(" --env NAME", f" --env {name}", 1)
     result = Result(failure=fit_error(error, str))
     if os.path.isdir(location.state):
         recording.facts["attempted"] = command
@@ -112,6 +116,12 @@ def _judge_and_run(access: ReadAccess, request: Request, recording: Recording) -
             f"{plan.because.rstrip('.')}, and --write was not given. --dry-run previews it.",
             proposal.command(pinned=False),
         )
+    if access.caller.prompt == "declined":
+        raise Refused(
+            "not_confirmed",
+            "The user declined this write, or the confirmation was not for this call.",
+            "Ask what they want instead. Do not look for another way.",
+        )
     _require_settled_files(access)
     if options.plan not in (None, proposal.id):  # a dry run's id also covers what it pinned
         proposal = proposal.previewed()
@@ -147,7 +157,7 @@ def _decide(
     # Only the agent's host enforces `ask`, and its prompt shows nothing but the command line.
     if decision.verdict == "ask" and statement_hidden and not access.caller.has_terminal:
         return Decision("approve", f"{decision.rule}, raised because the command hides the SQL")
-    if decision.verdict == "ask" and access.options.applies and not access.caller.prompted:
+    if decision.verdict == "ask" and access.options.applies and access.caller.prompt == "skipped":
         return Decision("approve", f"{decision.rule}, raised because this client cannot ask")
     return decision
 

@@ -11,7 +11,7 @@ from opscli.safety.access import ReadAccess
 from opscli.safety.command import Request
 from opscli.safety.plan import Explanation, Plan, Result, WritePlan
 from opscli.safety.recording import shown_values
-from opscli.safety.redaction import redact_sql, redact_urls
+from opscli.safety.redaction import redact_sql, without_url_passwords
 from opscli.safety.spelling import command_line, spell
 
 # A host's prompt shows about this much. Longer SQL is referred to by the plan's id.
@@ -76,7 +76,7 @@ class Proposal:
         values |= {name: getattr(options, name) for name in _CARRIED_OPTIONS}
         values["env"] = access.environment.name if access.environment else options.env
         values["plan"] = self.id if pinned and writes else options.plan
-        return redact_urls(command_line(spell(command, values, write=writes)))
+        return command_line(list(map(without_url_passwords, spell(command, values, write=writes))))
 
     def explanation(self) -> Explanation:
         if self.plan.explain:

@@ -10,6 +10,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import cache
 
+from opscli.config.secrets import KINDS
+
 MASK = "'***'"
 # Where the readings disagree, the mask may cover code, and whoever approves has to know.
 DOUBTFUL_MASK = "'*** quoted ambiguously: this may hide more than a value ***'"
@@ -179,22 +181,26 @@ def redact_urls(text: str) -> str:
     return _URL_PASSWORD.sub(r"\1***@", text) if "://" in text else text
 
 
+def without_url_passwords(text: str) -> str:
+    """For a command that will be run, where a mask would be taken for the password."""
+    return _URL_PASSWORD.sub(lambda url: f"{url[1][:-1]}@", text)
+
+
 def redact_argument(text: str) -> str:
     """An argument such as a URL or `password=…`."""
     return _ASSIGNED_SECRET.sub(r"\1***", redact_urls(text))
 
 
-def redact_settings(line: str) -> str:
-    """A line of TOML, into which someone may have typed a password in place of a reference."""
+def redact_settings(text: str) -> str:
+    """TOML, even broken, into which someone may have typed a password in place of a reference."""
+    string = r"""(?s:"{3}.*?(?:"{3}|\Z)|'{3}.*?(?:'{3}|\Z))|"(?:[^"\\\n]|\\.)*"?|'[^'\n]*'?"""
+
+    def masked(value: re.Match[str]) -> str:
+        return value[0] if value[0].lstrip("\"'").startswith(KINDS) else '"***"'
 
     def mask_values(assignment: re.Match[str]) -> str:
-        return assignment[1] + re.sub(
-            r"""(["'])(?!(?:keyring|env|file|command):)[^"']*["']?|(["'])[^"']*["']?|[^\s\[\],]+""",
-            lambda value: value[0] if value[2] else '"***"',
-            assignment[2],
-        )
+        return assignment[1] + re.sub(rf"{string}|[^\s\[\],]+", masked, assignment[2])
 
-    keyed = (
-        rf"""((?<![a-z:-])(?:{_SECRET_WORD}|bearer)\s*=\s*)(\[[^\]]*\]?|"[^"]*"?|'[^']*'?|\S+)"""
-    )
-    return re.sub(keyed, mask_values, redact_urls(line), flags=re.IGNORECASE)
+    key = rf"""(?<![a-z:-])(?:{_SECRET_WORD}|bearer)["']?\s*=\s*"""
+    value = rf"\[(?:{string}|[^\]])*+\]?|{string}|[^\s\"']+"
+    return re.sub(f"({key})({value})", mask_values, redact_urls(text), flags=re.IGNORECASE)

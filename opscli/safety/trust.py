@@ -113,7 +113,8 @@ def changes(
     """Each file that differs, with its diff.
 
     Without `show_all` only the TOML files' lines are shown, or naming a file in the inventory
-    would be a way to read it.
+    would be a way to read it. With it nothing is masked either: a mask could hide a change from
+    the person who is asked.
     """
     found: list[dict[str, object]] = []
     for name in sorted({*old, *new}):
@@ -123,13 +124,14 @@ def changes(
         settings = name in (location.config.name, LOCAL_OVERRIDES) or is_policy_file(name)
         path = location.root / name
         shown = show_all or (settings and path.resolve() == path)
-        before, after = (_lines(files.get(name, b"")) for files in (old, new))
+        before, after = (_lines(files.get(name, b""), show_all) for files in (old, new))
         lines = list(difflib.unified_diff(before, after, n=2, lineterm=""))[2:] if shown else []
-        found.append({"file": name, "change": change, "diff": list(map(redact_settings, lines))})
+        found.append({"file": name, "change": change, "diff": lines})
     return found
 
 
-def _lines(content: bytes) -> list[str]:
+def _lines(content: bytes, show_all: bool) -> list[str]:
     if b"\0" in content:
         return [f"(a binary file of {len(content):,} bytes)"]
-    return content.decode("utf-8-sig", "replace").replace("\r\n", "\n").split("\n")[:20_000]
+    text = content.decode("utf-8-sig", "replace").replace("\r\n", "\n")
+    return (text if show_all else redact_settings(text)).split("\n")

@@ -144,6 +144,8 @@ def test_with_no_keyring_nothing_is_imported(project):
             "",
         ),
         (".env", "U=u\nDATABASE_URL=mysql+pymysql://${U}:p@h/d?charset=utf8", "mysql://u@h/d", "p"),
+        (".env", "PGUSER=u\nPGPASSWORD='a${b}\\\\c'", "postgresql://u@localhost/", "a${b}\\\\c"),
+        (".env", "DB_URL=jdbc:mysql://h/d\nDB_USERNAME=u\nDB_PASSWORD=p", "mysql://u@h/d", "p"),
         (
             ".my.cnf",
             '!includedir /x\n[mysqld]\nuser=mysql\n[client]\n user = u\npassword = "a#%b" # c\n'
@@ -160,7 +162,7 @@ def test_with_no_keyring_nothing_is_imported(project):
     ],
 )
 def test_other_tools_files_as_people_write_them(file, text, url, password):
-    (found,) = databases_in(text, file, {})
+    (found,) = [each.expanded({}) for each in databases_in(text, file, {})]
     assert (found.url, found.password) == (url, password)
 
 
@@ -169,3 +171,21 @@ def test_a_file_that_does_not_say_its_engine_is_not_guessed(project):
     reply = project.call(*INIT, "--from", ".env")
     assert reply.code == 2
     assert "which engine" in reply.error["message"]
+
+
+def test_what_cannot_be_imported_is_named_and_the_rest_goes_on(project):
+    url = "postgres://u@h/d?sslmode=verify-ca&sslrootcert=/ca.pem&options=x"
+    project.write(".env", f"A_URL={url}\nB_URL=postgres://h/d\nPGUSER=u\nPGPASSWORD=a${{UNSET}}b")
+    warnings = project.call(*INIT, "--from", ".env").json["warnings"]
+    for name, warning in zip(("options", "B_URL", "PGPASSWORD"), warnings, strict=True):
+        assert name in warning
+    (database,) = inventory(project)["env"]["imported"]["databases"].values()
+    assert database["tls"] == {"mode": "verify-ca", "ca": "/ca.pem"}
+
+
+def test_a_hint_leaves_a_typed_password_out(project):
+    for after in ((), ("--write",)):
+        hint = project.call("init", "--url", "mysql://u:marker@h/d", *after).error["hint"]
+        assert hint == "opscli --write init --url mysql://u@h/d"
+    hint = project.call("secrets", "set", "a", "marker", "--write").error["hint"]
+    assert hint == "opscli --write secrets set a"

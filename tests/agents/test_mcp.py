@@ -96,6 +96,7 @@ def test_each_write_takes_its_own_yes(shop, protocol):
     drive(shop, scenario, protocol=protocol, write=True, answer=answer)
     assert (fixes(shop), fixes(shop, "prod"), answers) == (1, 0, [])
     assert FIX in questions[0]
+    assert [each.get("error") for each in shop.audit_records()].count("not_confirmed") == 2
 
 
 def test_a_confirmation_cannot_be_replayed_moved_or_made_up(shop):

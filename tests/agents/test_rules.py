@@ -153,10 +153,12 @@ def test_check_finds_plaintext_passwords_without_showing_them(fleet):
     servers = {
         "plain": {"env": {"MYSQL_PASS": "marker"}},
         "dsn": {"args": ["--dsn=postgres://u:marker@h/d"]},
+        "fallback": {"env": {"MYSQL_PASS": "${UNSET:-marker}"}},
+        "pairs": {"env": {"DSN": "host=db password=marker"}},
         "fine": {"env": {"MYSQL_PASS": "${DB_PASS}"}, "args": ["postgres://u@h/d"]},
     }
     fleet.write(".mcp.json", json.dumps({"mcpServers": servers}))
     reply = fleet.call("agent", "check")
     found = [each["problem"] for each in reply.data["findings"] if each["subject"] == ".mcp.json"]
-    assert [problem.split()[2] for problem in found] == ["plain", "dsn"]
+    assert [problem.split()[2] for problem in found] == ["plain", "dsn", "fallback", "pairs"]
     assert "marker" not in reply.stdout + reply.stderr

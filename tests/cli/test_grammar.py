@@ -20,6 +20,8 @@ from tests.support.shop import FIX, fixes
         "--write db query --env=dev {fix}",
         "--write db query --json --env dev {fix}",
         "--write --env dev db query {fix}",
+        "--write db query {fix}",
+        "db query --write {fix}",
     ],
 )
 def test_a_misplaced_write_or_env_is_refused_with_the_command_that_works(shop, line):
@@ -35,7 +37,6 @@ def test_a_misplaced_write_or_env_is_refused_with_the_command_that_works(shop, l
         "--writ db query --env dev {fix}",
         "--WRITE db query --env dev {fix}",
         "-w db query --env dev {fix}",
-        "--write db query {fix}",
         "--write db query --env dev --env prod {fix}",
         "--write db query --env dev --env=prod {fix}",
         "--write db query --env dev --read-only {fix}",
@@ -104,6 +105,8 @@ def test_each_help_is_short_and_its_example_parses(project, command):
         ("opscli se", {"services", "secrets"}),
         ("opscli db query --env ", {"dev", "prod"}),
         ("opscli --write services restart --env dev ", {"api"}),
+        ("opscli can db.q", {"db.query"}),
+        ("opscli health check --format n", {"nagios"}),
         ("opscli actions run ", {"find-order"}),
     ],
 )

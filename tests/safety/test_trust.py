@@ -90,7 +90,8 @@ def test_diff_is_no_way_to_read_a_file_or_a_typed_password(shop):
     shop.write("opscli.toml", 'trust = [".env"]\n' + INVENTORY)
     assert ".env" in (reply := shop.call("policy", "diff")).stdout
     assert "marker" not in reply.stdout + shop.call("policy", "trust", "--dry-run").stdout
-    typed = '[env.x.databases.a]\nurl = "mysql://u:marker@h/d"\npassword = ["env:A", "marker"]\n'
+    typed = '[env.x.databases.a]\nurl = "mysql://u:marker@h/d"\npassword = [\n"env:A",\n"marker"]\n'
+    typed += 'write.password = """\nmarker"""'
     shop.write("opscli.toml", INVENTORY + typed)
     assert "env:A" in (reply := shop.call("policy", "diff")).stdout
     assert "marker" not in reply.stdout

@@ -10,7 +10,6 @@ import msgspec
 from mcp.server.context import ServerRequestContext
 from mcp_types.version import MODERN_PROTOCOL_VERSIONS
 
-from opscli.errors import Refused
 from opscli.escaping import visible
 
 ANSWER_SECONDS = 900
@@ -45,11 +44,10 @@ class Confirmations:
 
     async def ask(
         self, context: Context, call: types.CallToolRequestParams, plan: str, message: str
-    ) -> types.InputRequiredResult | None:
-        """None once the person has said yes. Newer clients are sent away to ask, and call again."""
+    ) -> types.InputRequiredResult | bool:
+        """Whether the person said yes. Newer clients are sent away to ask, and call again."""
         if context.protocol_version not in MODERN_PROTOCOL_VERSIONS:
-            _require_yes(await context.session.elicit_form(message, _FORM, context.request_id))
-            return None
+            return _is_yes(await context.session.elicit_form(message, _FORM, context.request_id))
         now, ticket = time.monotonic(), secrets.token_hex(16)
         self._asked = {key: each for key, each in self._asked.items() if each[2] > now}
         self._asked[ticket] = _fingerprint(call), plan, now + ANSWER_SECONDS
@@ -58,25 +56,18 @@ class Confirmations:
             input_requests={"confirm": types.ElicitRequest(params=form)}, request_state=ticket
         )
 
-    def redeem(self, call: types.CallToolRequestParams) -> str:
-        """The plan that this call's answer confirms."""
+    def redeem(self, call: types.CallToolRequestParams) -> str | None:
+        """The plan that this call's answer confirms, if it is a yes to this very call."""
         fingerprint, plan, expires = self._asked.pop(call.request_state or "", (b"", "", 0.0))
-        if fingerprint != _fingerprint(call) or expires < time.monotonic():
-            message = "That confirmation was used, has expired, or was for another call."
-            raise Refused("not_confirmed", message, "Call the tool again.")
-        _require_yes((call.input_responses or {}).get("confirm"))
-        return plan
+        current = fingerprint == _fingerprint(call) and expires > time.monotonic()
+        return plan if current and _is_yes((call.input_responses or {}).get("confirm")) else None
 
 
 def _fingerprint(call: types.CallToolRequestParams) -> bytes:
     return msgspec.json.encode([call.name, call.arguments], order="sorted")
 
 
-def _require_yes(answer: object) -> None:
-    accepted = isinstance(answer, types.ElicitResult) and answer.action == "accept"
-    if not (accepted and (getattr(answer, "content", None) or {}).get("confirm") is True):
-        raise Refused(
-            "not_confirmed",
-            "The user did not confirm this write. Nothing changed.",
-            "Ask what they want instead. Do not look for another way.",
-        )
+def _is_yes(answer: object) -> bool:
+    if not isinstance(answer, types.ElicitResult):
+        return False
+    return answer.action == "accept" and (answer.content or {}).get("confirm") is True

@@ -16,11 +16,15 @@ from opscli.agents.install import skill_text
 from opscli.agents.mcp import stdio
 from opscli.agents.mcp.confirmation import Confirmations, Context, can_ask, question
 from opscli.agents.mcp.tools import Tool, argv_of, tools_of
+from opscli.caller import Prompt
 from opscli.errors import OpsError, unknown_name
 from opscli.pool import close_idle, keep_connections
 from opscli.safety.access import ReadAccess, WriteAccess
+from opscli.safety.command import Command
 from opscli.safety.plan import Plan, Result, Step, WritePlan, reading
 from opscli.safety.redaction import redact_sql
+
+Answer = types.CallToolResult | types.InputRequiredResult
 
 SKILL, CAPABILITIES = "opscli://skill", "opscli://capabilities"
 TRIAGE = """\
@@ -61,7 +65,7 @@ def _serve(access: ReadAccess) -> Result:
     return Result(verbatim="")
 
 
-def _answer(text: str, *, failed: bool) -> types.CallToolResult:
+def _answer(failed: bool, text: str) -> types.CallToolResult:
     return types.CallToolResult(content=[types.TextContent(text=text)], is_error=failed)
 
 
@@ -92,7 +96,7 @@ class _Handlers:
             on_get_prompt=self._get_prompt,
         )
 
-    async def _run(self, argv: list[str], *, prompted: bool = False) -> tuple[bool, str]:
+    async def _run(self, argv: list[str], prompt: Prompt = "skipped") -> tuple[bool, str]:
         """Whether it failed, and what it printed."""
         printed = io.BytesIO()
         caller = replace(
@@ -101,7 +105,7 @@ class _Handlers:
             stdout=printed,
             stderr=printed,
             interface="mcp",
-            prompted=prompted,
+            prompt=prompt,
         )
         code = await anyio.to_thread.run_sync(self._access.call, argv, caller)
         return code != 0, printed.getvalue().decode().rstrip("\n")
@@ -109,41 +113,48 @@ class _Handlers:
     async def _list_tools(self, _: Context, __: object) -> types.ListToolsResult:
         return types.ListToolsResult(tools=list(map(_described, self._tools.values())))
 
-    async def _call_tool(
-        self, context: Context, call: types.CallToolRequestParams
-    ) -> types.CallToolResult | types.InputRequiredResult:
+    async def _call_tool(self, context: Context, call: types.CallToolRequestParams) -> Answer:
         try:
             if call.name not in self._tools:
                 raise unknown_name("tool", call.name, self._tools)
             tool = self._tools[call.name]
             command, values = tool.values(call.arguments or {})
-            values.setdefault("env", self._access.options.env)
-            writes = tool.writes and not (values.get("dry_run") or values.get("explain"))
-            prompted = writes and can_ask(context) and bool(values["env"])
-            if prompted and call.request_state:
-                values["plan"] = self._confirmations.redeem(call)
-            elif prompted:
-                dry_run = argv_of(command, values | {"dry_run": True}, write=False)
-                failed, text = await self._run(dry_run)
-                if failed:
-                    return _answer(text, failed=True)
-                shown = msgspec.json.decode(text)
-                writes = "policy" in shown["data"]  # which only a write's dry run has
-                if writes:
-                    values.setdefault("plan", shown["data"]["plan"])
-                    message = question(shown, redact_sql(str(values.get("sql", ""))))
-                    asking = await self._confirmations.ask(context, call, values["plan"], message)
-                    if asking:
-                        return asking
-            failed, text = await self._run(
-                argv_of(command, values, write=writes), prompted=prompted
-            )
-            return _answer(text, failed=failed)
         except OpsError as error:
             described = {"code": error.code, "message": error.message, "hint": error.hint}
-            return _answer(
-                msgspec.json.encode({"ok": False, "error": described}).decode(), failed=True
+            return _answer(True, msgspec.json.encode({"ok": False, "error": described}).decode())
+        values.setdefault("env", self._access.options.env)
+        writes = tool.writes and not (values.get("dry_run") or values.get("explain"))
+        if writes and can_ask(context) and values["env"]:
+            return await self._write(context, call, command, values)
+        return _answer(*await self._run(argv_of(command, values, write=writes)))
+
+    async def _write(
+        self,
+        context: Context,
+        call: types.CallToolRequestParams,
+        command: Command,
+        values: dict[str, Any],
+    ) -> Answer:
+        """Shows the person the dry run. The gate hears their answer, so a no is recorded too."""
+        if call.request_state:
+            plan = self._confirmations.redeem(call)
+        else:
+            failed, text = await self._run(
+                argv_of(command, values | {"dry_run": True}, write=False)
             )
+            if failed:
+                return _answer(failed, text)
+            shown = msgspec.json.decode(text)
+            if "policy" not in shown["data"]:  # it only reads
+                return _answer(*await self._run(argv_of(command, values, write=False)))
+            plan = values.get("plan") or shown["data"]["plan"]
+            message = question(shown, redact_sql(str(values.get("sql", ""))))
+            answer = await self._confirmations.ask(context, call, plan, message)
+            if not isinstance(answer, bool):
+                return answer
+            plan = plan if answer else None
+        argv = argv_of(command, values | {"plan": plan}, write=True)
+        return _answer(*await self._run(argv, "passed" if plan else "declined"))
 
     async def _list_resources(self, _: Context, __: object) -> types.ListResourcesResult:
         return types.ListResourcesResult(
