@@ -1,5 +1,6 @@
 """What the jobs share: a project, its helper, and servers that start on first use."""
 
+import compileall
 import json
 import os
 import tempfile
@@ -9,6 +10,7 @@ from pathlib import Path
 
 from benchmarks.targets import Targets
 from benchmarks.timing import McpServer, process, race
+from opscli.broker.address import PACKAGE
 from tests.support.broker import own_helper
 from tests.support.databases import Servers
 from tests.support.project import OPSCLI, Project
@@ -17,8 +19,8 @@ from tests.support.ssh import Fleet
 WARM, OFF = "opscli, warm", "opscli, broker off"
 ORDERS = """CREATE TABLE {name} (id INT PRIMARY KEY, customer VARCHAR(40), status VARCHAR(10),
     total DECIMAL(10, 2), placed DATE);
-    INSERT INTO {name} SELECT seq, concat('customer', seq, '@example.com'), 'paid', seq % 9973 / 7.0,
-    '2026-01-02' FROM {numbers}"""
+    INSERT INTO {name} SELECT seq, concat('customer', seq, '@example.com'), 'paid',
+    seq % 9973 / 7.0, '2026-01-02' FROM {numbers}"""
 
 
 def data_of(output):
@@ -28,6 +30,7 @@ def data_of(output):
 class Bench(ExitStack):
     def __init__(self, *, quick):
         super().__init__()
+        compileall.compile_dir(PACKAGE, quiet=1)  # as pip did for the peers
         self.quick = quick
         self.targets = Targets()
         self.folder = Path(self.enter_context(tempfile.TemporaryDirectory(dir="/tmp")))
@@ -57,7 +60,8 @@ class Bench(ExitStack):
 
     def hosts(self, count):
         names = [f"web{number}" for number in range(1, count + 1)]
-        return [self.fleet.hosts.get(name) or self.fleet.host(name) for name in names]
+        sftp = ["Subsystem sftp internal-sftp"]  # which pyinfra uploads with
+        return [self.fleet.hosts.get(name) or self.fleet.host(name, sshd=sftp) for name in names]
 
     def opscli(self, argv, did_the_work, code=0):
         return {

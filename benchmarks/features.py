@@ -67,6 +67,7 @@ def measure(bench):
 
 def _set_up(bench):
     database = bench.database("postgresql")
+    database.run("CREATE EXTENSION pg_stat_statements")
     for batch in range(1 if bench.quick else 10):
         numbers = range(batch * 500, batch * 500 + 500)
         database.run("".join(f"CREATE TABLE part_{number} (n INT);" for number in numbers))

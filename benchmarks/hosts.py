@@ -98,7 +98,7 @@ def status(bench):
         ssh = f"ssh -F {bench.fleet.config} -S {bench.folder}/%n -o ControlMaster=auto"
         check = f"{STATUS} && echo is$((6 * 7))"
         fan_out = "".join(f"{ssh} -o ControlPersist=60 {each.name} '{check}' & " for each in hosts)
-        contenders = bench.opscli(["services", "status"], each_host('"running"'))
+        contenders = bench.opscli(["services", "status"], each_host('"state":"running"'))
         contenders |= {
             "health, warm": bench.opscli(["health"], lambda text: '"status":"ok"' in text)[WARM],
             OPENSSH: process(["sh", "-c", f"{fan_out} wait"], bench.off, each_host("is42")),

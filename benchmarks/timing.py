@@ -10,6 +10,7 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass
 
+_SLOW_SECONDS = 6
 _PEAK = """
 import os, sys
 _, status, usage = os.wait4(os.posix_spawnp(sys.argv[1], sys.argv[1:], os.environ), 0)
@@ -55,12 +56,12 @@ def peak_megabytes(argv, environ):
 def race(contenders, rounds, budget):
     """Median seconds by name. Each runs `rounds` times, or until it has used `budget` seconds.
 
-    The first run warms caches and is left out, unless it alone used up the budget.
+    The first run warms caches and is left out, unless it is too slow to repeat.
     """
     runs = {name: [] for name in contenders}
     for _ in range(rounds + 1):
         for name, contender in contenders.items():
-            if sum(runs[name]) < budget:
+            if sum(runs[name]) < (budget if len(runs[name]) > 1 else _SLOW_SECONDS):
                 seconds, output = contender.run()
                 assert contender.did_the_work(output), f"{name} answered {output[:2000]}"
                 runs[name].append(seconds)

@@ -4,6 +4,7 @@ import os
 import resource
 import socket
 import sys
+import threading
 import traceback
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -144,7 +145,8 @@ class Worker:
                 log.write(traceback.format_exc().encode(errors="replace"))
                 log.flush()
         # An interrupt can land anywhere, so what it leaves behind is not trusted with a call.
-        if not finished or self._signals.interrupted or _peak_memory() > self._most_memory:
+        unfit = not finished or self._signals.interrupted or _has_runaway_thread()
+        if unfit or _peak_memory() > self._most_memory:
             self._state = SPENT
         return code
 
@@ -175,6 +177,11 @@ def _close(*streams: BinaryIO) -> None:
     for each in streams:
         with suppress(OSError):  # a reader that left early, as `head` does
             each.close()
+
+
+def _has_runaway_thread() -> bool:
+    """SQLite can ignore an interrupt, and then only the end of the process frees the file."""
+    return any(each.name == "sqlite statement" for each in threading.enumerate())
 
 
 def _peak_memory() -> int:

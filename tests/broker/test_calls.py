@@ -168,14 +168,12 @@ def test_a_hung_worker_lets_go_at_the_third_interrupt_and_is_killed(shop, helper
     assert shop.run("db", "query", "SELECT 1").code == 0
 
 
-@on_sqlite
-def test_a_path_means_what_it_means_to_the_client(project, database, helper):
-    done = shell(
-        project, 'echo "DATABASE_URL=sqlite:///shop.db" | "$0" init --dry-run --from /dev/stdin'
-    )
-    assert done.returncode == 0, done.stderr
-    missing = project.run("init", "--dry-run", "--from", "absent.env")
+def test_a_path_means_what_it_means_to_the_client(project, helper):
+    missing = project.run("--write", "init", "--from", "absent.env")
     assert (missing.code, missing.error["code"]) == (2, "unreadable_file")
+    settings = "DATABASE_URL=postgresql://reader@127.0.0.1/piped\n"
+    assert project.run("--write", "init", "--from", "/dev/stdin", stdin=settings).code == 0
+    assert "piped" in (project.root / "opscli.toml").read_text()
 
 
 @pytest.mark.parametrize(

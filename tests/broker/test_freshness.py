@@ -99,11 +99,6 @@ def test_files_are_made_with_the_callers_umask(project, helper):
     for umask in (0o077, 0o022):
         folder = project.root / f"{umask:o}"
         folder.mkdir()
-        subprocess.run(
-            [OPSCLI, "--write", "agent", "install", "--host", "claude"],
-            cwd=folder,
-            env=project.environ,
-            umask=umask,
-            check=True,
-        )
-        assert os.stat(folder / ".claude").st_mode & 0o777 == 0o777 & ~umask
+        url = "postgresql://reader@127.0.0.1/shop"
+        assert project.run("--write", "init", "--url", url, cwd=folder, umask=umask).code == 0
+        assert os.stat(folder / "opscli.toml").st_mode & 0o777 == 0o666 & ~umask

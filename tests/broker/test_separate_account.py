@@ -20,6 +20,7 @@ import pytest
 
 from tests.support.broker import copy_package
 from tests.support.databases import PASSWORD
+from tests.support.ssh import Fleet
 from tests.support.supervisor import eventually
 
 pytestmark = pytest.mark.skipif(os.getuid() != 0, reason="only root can create accounts")
@@ -33,7 +34,12 @@ ask = ["deploy.*", "services.*", "actions.*"]
 [approvals]
 group = "{group}"
 """
-LOCAL_HOST = """
+HOSTS = """
+[services.api]
+role = "app"
+manager = { kind = "command", start = "true", restart = "true", stop = "true", status = "true" }
+settle = "0s"
+deploy = { path = "{{home}}/api" }
 [env.dev.hosts]
 here = { local = true, roles = ["web"] }
 [actions.whoami]
@@ -117,7 +123,7 @@ class Account:
 
 
 def install_for_everyone(site):
-    """Root's own interpreter and virtual environment may be in a folder that others cannot enter."""
+    """Root's interpreter and libraries may be in a folder that others cannot enter."""
 
     def link_or_copy(source, target):
         try:
@@ -166,7 +172,17 @@ def team(database_servers):
         inventory = team.database.inventory().replace(
             f'"file:{team.database.password_file}"', f'["env:DB_PASSWORD", "file:{team.secret}"]'
         )
-        team.broker.write("opscli.toml", inventory + LOCAL_HOST)
+        fleet = undo.enter_context(Fleet())
+        team.host = fleet.host("box")
+        for name in ("id", "known_hosts", "config"):
+            text = (
+                (fleet.folder / name).read_text().replace(str(fleet.folder), str(team.broker.home))
+            )
+            team.broker.write(name, text + f"  User {fleet.user}\n" * (name == "config")).chmod(
+                0o600
+            )
+        hosts = HOSTS.replace("here =", team.host.line(roles=["app"]) + "here =")
+        team.broker.write("opscli.toml", f'ssh_config = "config"\n{inventory}{hosts}')
         team.broker.write("policies/default.toml", POLICY.format(group=approvers))
         team.socket = site / "run/broker.sock"
         undo.enter_context(serving(team, team.socket, "--group", callers))
@@ -256,6 +272,16 @@ def test_an_export_arrives_as_the_callers_own_file(team):
     assert not list(team.broker.home.rglob("*.csv"))
 
 
+def test_an_artifact_is_read_with_the_callers_rights(team):
+    deploy = ("--write", "deploy", "run", "--env", "dev", "api", "--artifact")
+    refused = team.agent.run(*deploy, team.broker.home)
+    assert (refused.code, refused.error["code"]) == (2, "unreadable_artifact")
+    team.agent.write("build/VERSION", "from a folder that the broker cannot enter")
+    shipped = team.agent.run(*deploy, "build")
+    assert shipped.code == 0, shipped.text
+    assert "cannot enter" in (team.host.home / "api/current/VERSION").read_text()
+
+
 def test_callers_never_share_a_worker(team):
     def session(account):
         return account.run("db", "query", "SELECT pg_backend_pid()").data["rows"]
@@ -286,7 +312,8 @@ def test_it_takes_up_new_code_and_survives_its_supervisor(team):
     first = supervisor()
     (team.site / "installed/opscli/__init__.py").write_text('__version__ = "99.1"\n')
     assert "99.1" in team.agent.run("--version").text
-    assert (second := supervisor()) != first
+    second = supervisor()
+    assert second != first
     os.kill(second, signal.SIGKILL)
     assert supervisor() != second
 
