@@ -17,7 +17,7 @@ from opscli.config.secrets import Keyring
 from opscli.errors import Failed, Invalid, Refused
 from opscli.safety import trust
 from opscli.safety.access import ReadAccess, WriteAccess
-from opscli.safety.plan import Plan, Result, Step, WritePlan
+from opscli.safety.plan import Plan, Result, Step, WritePlan, never_runs
 from opscli.safety.project import TRUST_COMMAND, Snapshot, load_project
 from opscli.safety.records import replace_file
 from opscli.shipped import STARTERS
@@ -84,7 +84,7 @@ def _plan_import(
         Step("Move their passwords into the keyring", "keyring", "write"),
     ]
     if not access.options.write:  # or --from would be a way for a read to see inside any file
-        return WritePlan(steps=steps, because="init changes files", run=_never)
+        return WritePlan(steps=steps, because="init changes files", run=never_runs)
     found = read_databases(access, source, server)
     env = access.options.env or "imported"
     text = existing_text(location) if location.config.exists() else _starter(location, env)
@@ -99,10 +99,6 @@ def _plan_import(
         details={"databases": added.databases},
         run=lambda access: _finish(access, location, added, todo),
     )
-
-
-def _never(_: WriteAccess) -> Result:
-    raise AssertionError("a plan that was made without --write cannot run")
 
 
 def _starter(location: Location, env: str) -> str:

@@ -1,5 +1,7 @@
 """`db query`: a read's plan or a write's, as the guard's verdict has it."""
 
+import os
+import re
 from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import replace
@@ -14,12 +16,15 @@ from opscli.db.session import Params
 from opscli.db.write import Write
 from opscli.errors import Invalid, Refused
 from opscli.safety.access import ReadAccess, WriteAccess
-from opscli.safety.plan import Explanation, Plan, ReadPlan, Result, Step, WritePlan
+from opscli.safety.plan import Explanation, Plan, ReadPlan, Result, Step, WritePlan, never_runs
 from opscli.safety.policy import ADMIN_VERB
 from opscli.safety.redaction import redact_sql
 from opscli.wording import counted, shortened
 
 _MOST_STEPS = 20
+_PLAIN_WRITE = re.compile(
+    r"\s*(?:(?P<rows>insert|update|delete)|create|alter|drop|truncate|grant|revoke)\s", re.I
+)
 
 
 def plan_query(
@@ -30,11 +35,37 @@ def plan_query(
     expect_rows: int | None,
     no_undo: bool = False,
 ) -> Plan:
-    database = access.env.database(db)
-    plan = plan_sql(
-        access, database, sql, parse_params(params), expect_rows, undo=not no_undo, declared=False
+    database, bound = access.env.database(db), parse_params(params)
+    plan = _bound_to_be_refused(access, database, sql) or plan_sql(
+        access, database, sql, bound, expect_rows, undo=not no_undo, declared=False
     )
     return replace(plan, targets=[database.name])
+
+
+def _bound_to_be_refused(access: ReadAccess, database: Database, sql: str) -> WritePlan | None:
+    """A plain write that the gate will not let through needs no server, and no password."""
+    if not (plain := _PLAIN_WRITE.match(sql)):
+        return None
+    options, verb = access.options, None if plain["rows"] else ADMIN_VERB
+    denied = access.policy.decide_write(verb or "db.query", [database.name]).verdict == "deny"
+    if not denied and (options.write or options.dry_run or options.explain):
+        return None
+    word = plain[0].strip().upper()
+    return WritePlan(
+        steps=[Step(f"Run {word}", database.name, "write")],
+        run=never_runs,
+        because=f"{word} changes {'data' if plain['rows'] else 'the database'}",
+        verb=verb,
+        identity=_identity(access, database),
+    )
+
+
+def _identity(access: ReadAccess, database: Database) -> dict[str, str]:
+    """Git worktrees share their trust and their grants, but each has its own SQLite files."""
+    if database.engine != "sqlite":
+        return {"database": database.name}
+    file = os.path.realpath(access.project.root / database.address.database)
+    return {"database": database.name, "file": file}
 
 
 def plan_sql(
@@ -70,7 +101,7 @@ def plan_sql(
         held.close()
         return _explained(access, database, statements)
 
-    step = Step(_summary(access, statements[0]), database.name, "read")
+    step = Step(_summary(statements[0]), database.name, "read")
     return ReadPlan(steps=[step], run=run, explain=explain)
 
 
@@ -94,7 +125,7 @@ def _write_plan(access: ReadAccess, write: Write, declared: bool) -> WritePlan:
         run=lambda granted: _run(granted, write),
         because=first.reason,
         verb=ADMIN_VERB if first.effect == "admin" else None,
-        identity={"database": write.database.name},
+        identity=_identity(access, write.database),
         explain=lambda: _explained(access, write.database, write.statements),
     )
     if first.hint and not access.options.applies:
@@ -109,6 +140,8 @@ def _write_plan(access: ReadAccess, write: Write, declared: bool) -> WritePlan:
             if write.expect_rows is None:
                 pinned = replace(write, expect_rows=found.affected)
             if refusal := pinned.refusal(access, found.affected, found.affected):
+                if access.options.applies:  # no one should be asked to approve it
+                    raise refusal
                 access.warn(f"As things stand this would be refused. {refusal.message}")
         return replace(
             plan,
@@ -129,7 +162,7 @@ def _run(access: WriteAccess, write: Write) -> Result:
 
 def _steps(access: ReadAccess, write: Write) -> list[Step]:
     name = write.database.name
-    summaries = [_summary(access, statement) for statement in write.statements[:_MOST_STEPS]]
+    summaries = [_summary(statement) for statement in write.statements[:_MOST_STEPS]]
     if more := len(write.statements[_MOST_STEPS:]):
         summaries.append(f"Run {counted(more, 'more statement')}")
     if write.irreversible:
@@ -139,9 +172,8 @@ def _steps(access: ReadAccess, write: Write) -> list[Step]:
     return [Step(summary, name, "write") for summary in [*summaries, commit]]
 
 
-def _summary(access: ReadAccess, statement: Statement) -> str:
-    text = redact_sql(statement.sql, literals=bool(access.policy.read.hide))
-    return f"Run {shortened(text, 300)}"
+def _summary(statement: Statement) -> str:
+    return f"Run {shortened(redact_sql(statement.sql), 300)}"
 
 
 def _explained(

@@ -89,3 +89,8 @@ Plan = ReadPlan | WritePlan
 def reading(summary: str, target: str, run: Callable[["ReadAccess"], Result]) -> ReadPlan:
     """A plan of one step that reads."""
     return ReadPlan(steps=[Step(summary, target, "read")], run=run)
+
+
+def never_runs(_: "WriteAccess") -> Result:
+    """The `run` of a plan that was made only for the gate to show or refuse."""
+    raise AssertionError("this plan was not made to run")

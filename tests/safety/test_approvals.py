@@ -130,3 +130,24 @@ def test_notify_announces_a_request_once_and_gets_it_as_data(shop):
     assert json.loads((shop.root / "notified").read_text())["arguments"]["sql"] == FIX
     assert (shop.root / "id").read_text().strip() == approval
     assert not (shop.root / "injected").exists()
+
+
+def test_no_one_is_asked_about_a_write_that_would_be_refused(shop):
+    assert shop.call(*WRITE, "--expect-rows", "2", FIX).error["code"] == "unexpected_rows"
+    assert shop.call("approvals", "list").data["approvals"] == []
+
+
+def test_a_grant_does_not_move_to_another_file_of_the_same_name(shop):
+    grant(shop, request(shop, FIX))
+    (shop.root / "prod.db").rename(shop.root / "other.db")
+    (shop.root / "prod.db").symlink_to("other.db")
+    request(shop, FIX)
+
+
+def test_only_the_approver_sees_a_value_that_may_be_hidden(shop):
+    with_policy(shop, APPROVE.replace("[write]", 'hide = ["orders.note"]\n[write]'))
+    approval = request(shop, "UPDATE orders SET note = 'marker' WHERE id = 1")
+    shown = shop.call("approvals", "show", approval)
+    assert shown.data["affected"] == 1
+    assert "marker" not in shown.stdout + str(shop.audit_records())
+    assert "marker" in grant(shop, approval).stdout

@@ -163,3 +163,10 @@ def test_exit_codes_of_the_installed_command(shop):
     for reply in replies[1:]:
         assert reply.stderr.count("\n") == 1
         assert reply.error["hint"]
+
+
+def test_a_plain_write_is_refused_without_a_server_or_a_password(project):
+    far = 'project = "p"\n[env.far.databases.main]\nurl = "mysql://a@127.0.0.1:1/b"\n'
+    project.configure(far + 'password = "env:UNSET"', READ_ALL + '[write]\nask = ["db.query"]')
+    assert project.call("db", "query", FIX).error["code"] == "write_required"
+    assert project.call("db", "query", "--explain", "DROP TABLE t").error["code"] == "policy_denied"
