@@ -18,8 +18,8 @@ from opscli.actions.plans import plan_of
 from opscli.actions.values import Values
 from opscli.config.actions import Action
 from opscli.config.hosts import Host
-from opscli.config.secrets import references_in
 from opscli.errors import Failed, OpsError, OutcomeUnknown, unknown_name
+from opscli.health.secrets import learn_all
 from opscli.hosts.command import HostCommand, Output
 from opscli.hosts.deadline import Deadline
 from opscli.hosts.fanout import Outcome, fan_out
@@ -55,7 +55,8 @@ def plan_command(access: ReadAccess, action: Action, values: Values, only: Seque
     )
     how = [
         f"It runs `{steps[0].command}` on {listed(host.name for host in hosts)}, "
-        f"of the role {action.role}, for at most {timeout_of(access, action)} each.",
+        f"of the role {action.role}, for at most {timeout_of(access, action)}"
+        f"{' each' if len(hosts) > 1 else ''}.",
         *([order] if len(hosts) > 1 else []),
     ]
     run = _write if action.effect == "write" else _read
@@ -91,7 +92,7 @@ def _run(access: ReadAccess, action: Action, step: CommandStep) -> Output:
 
 
 def _read(access: ReadAccess, action: Action, steps: Sequence[CommandStep]) -> Result:
-    _learn_secrets(access)
+    learn_all(access)
     ended = fan_out(steps, lambda step: _run(access, action, step))
     errors = [each.error for each in ended if each.error]
     failed = [
@@ -111,7 +112,7 @@ def _read(access: ReadAccess, action: Action, steps: Sequence[CommandStep]) -> R
 
 
 def _write(access: ReadAccess, action: Action, steps: Sequence[CommandStep]) -> Result:
-    _learn_secrets(access)
+    learn_all(access)
     reach = Deadline(access.limits.timeout)
     for reached in fan_out(steps, lambda step: shell_for(access, step.host).link(reach)):
         reached.unwrap()
@@ -150,12 +151,6 @@ def _halted(action: Action, ended: Sequence[_Ended], skipped: Sequence[CommandSt
 
 def _failed(message: str) -> Failed:
     return Failed("action_failed", message, "Read its output. --host NAME runs it on one host.")
-
-
-def _learn_secrets(access: ReadAccess) -> None:
-    """A command may print a password that it was never given, from a file on its host."""
-    for references in references_in(access.env):
-        access.secrets.learn(references)
 
 
 def _result(

@@ -66,5 +66,9 @@ class Service(NamedTable, frozen=True, kw_only=True):
         if any(check.role or check.needs for check in self.checks):
             raise ValueError("a service's checks take the service's own role and needs")
 
+    @property
+    def has_logs(self) -> bool:
+        return bool(self.logs or not isinstance(self.manager, PlainCommands) or self.manager.logs)
+
     def checks_in(self, environment: str) -> list[Check]:
         return [check for check in self.checks if not check.envs or environment in check.envs]

@@ -7,8 +7,9 @@ from dataclasses import replace
 from opscli.config.dependencies import Graph
 from opscli.errors import Failed, Invalid, unknown_name
 from opscli.health import formats
+from opscli.health.hints import look_into
 from opscli.health.probe import probes_for
-from opscli.health.report import CONNECT, STATE, Report, trace
+from opscli.health.report import CONNECT, HOST, STATE, Report, trace
 from opscli.health.selection import known_hosts, readable
 from opscli.health.survey import Probe, look_within, survey
 from opscli.hosts.deadline import Deadline, pause
@@ -115,7 +116,8 @@ def _watched(access: ReadAccess, look: Callable[[], Report]) -> Report:
     report = look()
     try:
         while True:
-            headline = f"{report.headline}  [{timestamp(time.time())}; Ctrl-C ends]"
+            # The summary is among the data, just below.
+            headline = f"{timestamp(time.time())}. Ctrl-C ends."
             access.display.live(replace(_result(access, report), headline=headline))
             pause(_WATCH_PAUSE)
             report = look()
@@ -142,8 +144,9 @@ def _result(access: ReadAccess, report: Report) -> Result:
 
 def _failure(access: ReadAccess, report: Report) -> Failed:
     first, env = report.failures[0], access.env
-    if first.name in env.services and not first.host_down:
-        hint = f"Read its log: opscli services logs --env {env.name} {first.name}"
+    service = env.services.get(first.name) if first.check != HOST else None
+    if service and first.status == "critical":
+        hint = look_into(access, service, first.host)
     elif first.error:
         hint = first.error.hint
     else:

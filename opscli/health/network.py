@@ -40,9 +40,11 @@ def http(shell: Shell, check: Check, deadline: Deadline) -> Reading:
             if code != check.status if check.status else code >= 400:
                 wanted = f", not {check.status}" if check.status else ""
                 return Reading("critical", f"{shown} answers {code}{wanted}")
-            if check.contains and check.contains.encode() not in (
-                body := response.read(BODY_BYTES)
-            ):
+            # An answer that streams may never end, so reading stops at the text.
+            text, body = (check.contains or "").encode(), b""
+            while text not in body and (more := response.read1(BODY_BYTES - len(body))):
+                body += more
+            if text not in body:
                 within = f" in its first {BODY_BYTES}" if len(body) == BODY_BYTES else ""
                 return Reading("critical", f"{shown} answers without {check.contains!r}{within}")
     except TimeoutError:

@@ -129,7 +129,7 @@ def _check_probe(
         if check.command:
             command = commands.plugin_command(shell, check, name)
             read = partial(commands.plugin, gates=name in access.env.services)
-            return replace(probe, command=command, read=read)
+            return replace(probe, command=command, read=read, quotes=True)
     except OpsError as error:
         return replace(probe, broken=error)
     connects = {"http": network.http, "tcp": network.tcp, "tls": network.tls}[check.kind]

@@ -8,7 +8,7 @@ from opscli.config.hosts import Host
 from opscli.errors import Failed, Interrupted, Invalid, LimitReached, OpsError, Unreachable
 from opscli.health.batch import run_together
 from opscli.health.report import HOST, STATE, Finding, Reading, Status
-from opscli.health.secrets import learn_variables
+from opscli.health.secrets import learn_all, learn_variables
 from opscli.hosts.command import HostCommand, Output
 from opscli.hosts.deadline import Deadline
 from opscli.hosts.fanout import fan_out
@@ -37,6 +37,7 @@ class Probe:
     command: HostCommand | None = None
     read: Callable[[Output], Reading] | None = None
     call: Callable[[Deadline], Reading] | None = None
+    quotes: bool = False  # its reading repeats what the command printed
     via: str | None = None  # the host that a database is tunnelled through
     broken: OpsError | None = None  # why the inventory's words make no question on this host
 
@@ -61,6 +62,12 @@ def look_within(access: ReadAccess, wait: Deadline) -> float:
     return min(float(access.limits.timeout), max(wait.left, _SHORTEST_LOOK))
 
 
+def _quotes_a_program(probe: Probe, answer: Reading | OpsError) -> bool:
+    """Whether its detail is a team's program's own words, which could hold any secret."""
+    blind = isinstance(answer, Reading) and probe.check == STATE and answer.status == "unknown"
+    return probe.quotes or blind
+
+
 class _Survey:
     def __init__(self, access: ReadAccess, deadline: Deadline) -> None:
         self._access = access
@@ -83,6 +90,9 @@ class _Survey:
             timeout=self._deadline.left + 2 * _GRACE,
         )
         answers = dict(self._answers)
+        if any(_quotes_a_program(probe, answer) for probe, answer in answers.items()):
+            # A secret's own program may be slow, and must not stretch the deadline by much.
+            fan_out([self._access], learn_all, timeout=max(self._deadline.left, 2 * _GRACE))
         down = {
             name: error
             for visit in visits

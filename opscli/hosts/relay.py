@@ -20,6 +20,13 @@ class Stream(Protocol):
     def close(self) -> None: ...
 
 
+def relayed(far: Stream) -> socket.socket:
+    """`far` as a real socket, which `ssl` and the drivers need."""
+    given, kept = socket.socketpair()
+    relay(kept, far)
+    return given
+
+
 def relay(near: Stream, far: Stream) -> None:
     """Takes both over. When `near` stops sending, both are closed: its client has gone."""
 

@@ -22,6 +22,7 @@ from opscli.hosts.command import HostCommand, Output
 from opscli.hosts.deadline import Deadline
 from opscli.hosts.link import Link, Session
 from opscli.hosts.local import LocalLink
+from opscli.hosts.piped import piped
 from opscli.hosts.templates import fill_script, variables_of
 from opscli.safety.access import ReadAccess, WriteAccess
 
@@ -111,7 +112,13 @@ class Shell:
         (`connect_failed`) or LimitReached for the address, and any other code for the host.
         """
         deadline = Deadline(self.access.limits.timeout if timeout is None else timeout)
-        stream = self.link(deadline).connect(address, port, deadline)
+        link = self.link(deadline)
+        try:
+            stream = link.connect(address, port, deadline)
+        except Unreachable as error:
+            if error.code != "forwarding_refused":
+                raise
+            stream = piped(link, self.host.name, address, port, deadline)
         stream.settimeout(max(deadline.left, 0.001))
         return stream
 
@@ -235,7 +242,7 @@ class _Run:
         if isinstance(error, TimeoutError):
             reason = f"no answer within {self._deadline.length}"
         else:
-            reason = self._printed() or str(error) or "the session ended"
+            reason = " ".join(self._printed().split()) or str(error) or "the session ended"
         return Unreachable(
             "host_unreachable",
             f"No shell started on {self._name}: {reason.rstrip('.')}.",

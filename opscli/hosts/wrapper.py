@@ -17,8 +17,9 @@ from opscli.errors import Invalid
 from opscli.hosts.command import HostCommand
 
 STOP = b"\n"
+_NEWLINE = "opscli_newline=${IFS#??}"
 # The wrapper's own stderr is dropped, so that the shell's "Killed" is not the command's output.
-_PROLOGUE = "opscli_newline=${IFS#??}; exec 3<&0 4>&2 2>/dev/null"
+_PROLOGUE = f"{_NEWLINE}; exec 3<&0 4>&2 2>/dev/null"
 _INLINE_BYTES = 16 * 1024
 _NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
 
@@ -26,6 +27,11 @@ _NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
 def opening(marker: str) -> str:
     """Has no newline, backslash, single quote or `!`, which login shells treat differently."""
     return f'echo {marker}; echo {marker} >&2; IFS= read -r opscli_line && eval "$opscli_line"'
+
+
+def becoming(*argv: str) -> bytes:
+    """A line that hands the session over to a program, which must end when its stdin does."""
+    return f"{_NEWLINE}; exec {' '.join(map(_quote, argv))}\n".encode()
 
 
 def streams_input(command: HostCommand) -> bool:

@@ -9,7 +9,7 @@ from datetime import UTC, datetime
 import msgspec
 
 from opscli.config.hosts import Host
-from opscli.config.services import PlainCommands, Service
+from opscli.config.services import Service
 from opscli.errors import Failed, Invalid, LimitReached, OpsError, Refused
 from opscli.health.secrets import learn_all
 from opscli.hosts.fanout import fan_out
@@ -38,7 +38,7 @@ def plan_logs(
 ) -> ReadPlan:
     places = select(access, [name], hosts)
     service = places[0][0]
-    if isinstance(service.manager, PlainCommands) and not (service.manager.logs or service.logs):
+    if not service.has_logs:
         raise Invalid(
             "no_logs",
             f"{name} declares no logs.",
@@ -196,7 +196,7 @@ def _result(
     return Result(
         {"service": name, "lines": shown, "total": total, "truncated": truncated},
         listing="lines",
-        headline=f"Logs of {name}" if shown else f"The logs of {name} have no such lines.",
+        headline=f"Logs of {name}" if shown else f"The logs of {name} have no lines to show.",
         text=text,
         audit={"lines": len(shown)},
     )

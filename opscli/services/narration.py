@@ -17,9 +17,13 @@ from opscli.wording import listed
 def introduction(access: ReadAccess, name: str) -> str:
     service = access.env.services[name]
     hosts = access.env.hosts_in(service.role)
-    manager = manager_for(service, shell_for(access, hosts[0])).description
+    by_manager: dict[str, list[str]] = {}
+    for host in hosts:
+        manager = manager_for(service, shell_for(access, host)).description
+        by_manager.setdefault(manager, []).append(host.name)
+    places = listed(f"on {listed(names)} {manager}" for manager, names in by_manager.items())
     needs = f" and needs {listed(needs)}" if (needs := Graph(access.env).needs(name)) else ""
-    return f"{name} runs on {listed(host.name for host in hosts)} {manager}{needs}."
+    return f"{name} runs {places}{needs}."
 
 
 def explain_change(access: ReadAccess, verb: Verb, steps: Sequence[ServiceStep]) -> Explanation:

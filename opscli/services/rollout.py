@@ -6,6 +6,7 @@ from typing import Any
 
 from opscli.config.dependencies import Graph
 from opscli.errors import Failed, Interrupted, OpsError, OutcomeUnknown
+from opscli.health.hints import look_into
 from opscli.health.probe import check_now, service_probes, state_in, state_probe
 from opscli.health.report import HOST, Finding
 from opscli.health.selection import readable
@@ -103,7 +104,8 @@ class _Rollout:
         done = self._done()
         if hurt := broken(failing):
             message = f"{done} But a dependent that was healthy before now fails: {hurt[0]}."
-            return self._result(Failed("dependent_failed", message, self._logs_hint(hurt[0].name)))
+            hint = look_into(self._access, self._access.env.services[hurt[0].name], hurt[0].host)
+            return self._result(Failed("dependent_failed", message, hint))
         if failing:
             still = listed(dict.fromkeys(each.name for each in failing))
             self._access.warn(f"Failing before this change, and failing still: {still}.")
@@ -120,14 +122,20 @@ class _Rollout:
             message = f"{subject} has an unknown outcome: {ending}"
             hint = f"Find out: opscli health check --env {env} {name}"
             return self._result(OutcomeUnknown("outcome_unknown", message, hint))
-        hint = f"{self._logs_hint(name)} --host {host}"
+        hint = look_into(self._access, step.service, host)
         more: dict[str, Any] = {}
         if outcome.touched:
             more["log"] = tail(self._access, step.service, step.host, 12)
-        if self._verb != "stop":
+        if self._verb == "reload" and not outcome.touched:
+            restart = f"opscli --write services restart --env {env} {name} --host {host}"
+            hint = f"Restart it instead: {restart}"
+        elif self._verb != "stop":
             needs = readable(self._access, Graph(self._access.env).all_needs([name]))
-            if not (report := check_now(self._access, needs)).healthy:
-                hint = f"First mend what it needs: {report.headline}"
+            if (report := check_now(self._access, needs)).status == "critical":
+                hint = (
+                    f"First mend what it needs: {report.headline} "
+                    f"See: opscli health check --env {env} {name}"
+                )
                 more["root_causes"] = report.root_causes[:20]
         failure = Failed(f"{self._verb}_failed", f"{subject} failed: {ending}", hint)
         return self._result(failure, **more)
@@ -152,9 +160,6 @@ class _Rollout:
         names = listed(dict.fromkeys(step.service.name for step in changed), 6)
         hosts = listed(dict.fromkeys(step.host.name for step in changed), 6)
         return f"{_PAST[self._verb]} {names} on {hosts}."
-
-    def _logs_hint(self, name: str) -> str:
-        return f"Read its log: opscli services logs --env {self._access.env.name} {name}"
 
     def _result(self, failure: OpsError | None, headline: str | None = None, **more: Any) -> Result:
         rows = []

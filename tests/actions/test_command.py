@@ -123,6 +123,24 @@ def test_a_known_secret_is_redacted_from_output(project, declare, tmp_path):
     assert project.call(*RUN).data["hosts"][0]["stdout"] == "[redacted]"
 
 
+def test_a_write_accounts_variable_and_a_urls_password_are_redacted(here):
+    project = here(
+        """
+        [env.prod.databases.main]
+        url = "postgresql://reader@127.0.0.1:1/x"
+        write = { user = "writer", password = "env:WRITER" }
+        [actions.it]
+        description = "Show"
+        effect = "read"
+        role = "web"
+        command = ["printenv", "WRITER", "CACHE"]
+        """
+    )
+    project.environ |= {"WRITER": "hunter2-hunter2", "CACHE": "redis://app:swordfish@cache"}
+    printed = project.call("actions", "run", "it").data["hosts"][0]["stdout"]
+    assert printed == "[redacted]\nredis://app:***@cache\n"
+
+
 def test_a_local_program_runs_as_it_was_trusted(project):
     project.write("bin/say", '#!/bin/sh\necho trusted "$1"').chmod(0o755)
     project.configure(

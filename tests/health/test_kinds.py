@@ -53,6 +53,11 @@ def silent(peer):
         pass
 
 
+def streaming(peer):
+    peer.sendall(b"HTTP/1.0 200 OK\r\n\r\nok")
+    silent(peer)
+
+
 def dripping(peer):
     peer.sendall(b"HTTP/1.1 200 OK\r\nX: ")
     while True:
@@ -85,13 +90,14 @@ def certificate(path, days):
     return answer
 
 
-@pytest.fixture(params=["local", "ssh"])
+@pytest.fixture(params=["local", "ssh", "ssh without forwarding"])
 def judge(request, project, ssh):
     """Runs checks from a host, and gives each one's finding by name."""
 
     def run(checks, *options, **variables):
-        if request.param == "ssh":
-            host = ssh.host("web1").line(["web"], **variables)
+        if request.param != "local":
+            forwarding = f"AllowTcpForwarding {'yes' if request.param == 'ssh' else 'no'}"
+            host = ssh.host("web1", sshd=[forwarding]).line(["web"], **variables)
         else:
             pairs = ", ".join(f"{key} = {json.dumps(text)}" for key, text in variables.items())
             host = f'web1 = {{ local = true, roles = ["web"], vars = {{ {pairs} }} }}'
@@ -121,6 +127,7 @@ def test_http_and_tcp(judge, serve, supervisors):
     checks = {
         "ok_variable": 'http = "http://127.0.0.1:{{port}}/é", status = 200, contains = "ok"',
         "ok_chunked": url(replying(chunked)) + ', contains = "ok"',
+        "ok_streaming": url(streaming) + ', contains = "ok"',
         "ok_expected": teapot + ", status = 418",
         "ok_not_followed": moved,
         "ok_tcp": 'tcp = "127.0.0.1:{{port}}"',
@@ -206,11 +213,22 @@ def test_the_default_report_fits_in_8_kb_with_failures_first(here):
     assert reply.data["counts"] == {"critical": 20, "unknown": 0, "warning": 0, "ok": 180}
 
 
-def test_a_host_that_forbids_forwarding_gives_unknown(project, ssh, serve):
-    host = ssh.host("web1", sshd=["AllowTcpForwarding no"]).line(["web"])
-    check = f'[checks.port]\nrole = "web"\ntcp = "127.0.0.1:{serve(silent)}"'
-    project.configure(f'project = "t"\n{ssh.setting}\n{check}\n[env.prod.hosts]\n{host}')
-    assert project.call("health", "check", "--env", "prod").data["status"] == "unknown"
+def test_a_stored_secret_that_a_check_prints_is_redacted(here, tmp_path):
+    (token := tmp_path / "token").write_text("correct-horse")
+    token.chmod(0o600)
+    project = here(
+        f"""
+        [checks.leaky]
+        command = "echo refused: $(cat {token}); exit 2"
+        [actions.ping]
+        description = "Ping"
+        effect = "read"
+        envs = ["prod"]
+        http = "http://127.0.0.1:1/"
+        bearer = "file:{token}"
+        """
+    )
+    assert project.call("health").data["checks"][0]["detail"] == "refused: [redacted]"
 
 
 @pytest.mark.parametrize("engine", ["sqlite", "postgresql"])

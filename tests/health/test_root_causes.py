@@ -157,6 +157,7 @@ def test_watching_needs_a_terminal_and_ends_with_the_last_report(here, superviso
             screen = b""
             while b"api is down" not in screen:
                 screen += os.read(master, 4096)
+            assert screen.count(b"api is down") == 1
             project.write("up", "")
             while b"passes" not in screen:
                 screen += os.read(master, 4096)

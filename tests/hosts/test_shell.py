@@ -11,6 +11,7 @@ import pytest
 
 from opscli.errors import Invalid, LimitReached, OutcomeUnknown, Refused, Unreachable
 from opscli.hosts.command import HostCommand
+from opscli.hosts.deadline import Deadline
 from opscli.hosts.fanout import fan_out
 from tests.support.supervisor import eventually
 
@@ -173,9 +174,10 @@ def test_a_read_dies_with_its_connection(ssh, open_shell, tmp_path):
     eventually(lambda: not running(pid.read_text().strip()))
 
 
-def test_a_silent_peer_is_noticed_long_before_the_deadline(ssh, open_shell, tmp_path):
+@pytest.mark.parametrize("interval", ["ServerAliveInterval 1", "BatchMode yes"])
+def test_a_silent_peer_is_noticed_long_before_the_deadline(interval, ssh, open_shell, tmp_path):
     web, began = ssh.host("web"), tmp_path / "began"
-    ssh.configure("ServerAliveInterval 1\nServerAliveCountMax 1")
+    ssh.configure(f"{interval}\nServerAliveCountMax 1")
     shell = open_shell("web", write=True)
     assert shell.run(read("sleep 2.5")).ok  # quiet is not silent
     threading.Thread(target=lambda: (eventually(began.exists), web.freeze())).start()
@@ -221,8 +223,72 @@ def test_a_tcp_stream_opens_from_the_host(name, open_shell):
     assert caught.value.code == "connect_failed"
 
 
-def test_forbidden_forwarding_is_told_from_a_closed_port(ssh, open_shell):
-    web = ssh.host("web", sshd=["AllowTcpForwarding no"])
-    with pytest.raises(Unreachable) as caught:
+def without_forwarding(ssh, *tools):
+    """A host whose PATH has only BusyBox's basics and `tools`."""
+    folder = ssh.folder / "bin"
+    folder.mkdir()
+    for tool in ("sh", "dd", "grep", "true", *tools):
+        (folder / tool).symlink_to(shutil.which("bash" if tool == "bash" else "busybox"))
+    forced = f'ForceCommand PATH={folder} /bin/sh -c "$SSH_ORIGINAL_COMMAND"'
+    return ssh.host("web", sshd=["AllowTcpForwarding no", forced])
+
+
+@pytest.mark.parametrize("tool", ["bash", "nc"])
+def test_without_forwarding_the_shell_carries_the_stream(ssh, open_shell, tool):
+    without_forwarding(ssh, tool)
+    shell, every_byte = open_shell("web"), bytes(range(256))
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        port = server.getsockname()[1]
+        for closing_end in ("far", "near") * 6:  # more than sshd's ten sessions
+            near = shell.connect("127.0.0.1", port)
+            if tool == "nc":
+                server.accept()[0].close()  # it tries the port first
+            with near, server.accept()[0] as far:
+                far.settimeout(20)
+                far.sendall(b"speaks first")
+                near.sendall(every_byte)
+                assert far.recv(256, socket.MSG_WAITALL) == every_byte
+                assert near.recv(100) == b"speaks first"
+                closed, left = (far, near) if closing_end == "far" else (near, far)
+                closed.close()
+                assert left.recv(1) == b""
+    with pytest.raises(Unreachable, match="refused") as caught:
+        shell.connect("127.0.0.1", port)
+    assert caught.value.code == "connect_failed"
+
+
+def test_a_piped_connect_that_hangs_does_not_stay_on_the_host(ssh, open_shell, supervisors):
+    without_forwarding(ssh, "bash")
+    with socket.create_server(("127.0.0.1", 0), backlog=0) as server:
+        address, port = server.getsockname()
+        with socket.create_connection((address, port)):  # fills the backlog
+            with pytest.raises(LimitReached):
+                open_shell("web").connect(address, port, 2)
+            pgrep = ["pgrep", "-f", f"{address} {port} opscli"]
+            supervisors.eventually(lambda: subprocess.run(pgrep, capture_output=True).returncode)
+
+
+def test_a_slow_login_shell_is_not_blamed_on_the_address(ssh, open_shell):
+    web = ssh.host("web", sshd=["AllowTcpForwarding no", "ForceCommand cat >/dev/null"])
+    shell = open_shell("web")
+    shell.link(Deadline(20))
+    with pytest.raises(LimitReached) as caught:
+        shell.connect("127.0.0.1", web.port, 2)
+    assert caught.value.code == "no_session"
+
+
+def test_a_host_with_no_way_to_connect_is_told_from_a_closed_port(ssh, open_shell):
+    web = without_forwarding(ssh)
+    with pytest.raises(Unreachable, match="neither bash nor nc") as caught:
         open_shell("web").connect("127.0.0.1", web.port)
     assert caught.value.code == "forwarding_refused"
+
+
+def test_streams_refused_at_once_each_get_their_own_reason(ssh, open_shell, supervisors):
+    closed = supervisors.free_port()
+    web = ssh.host("web", sshd=[f"PermitOpen 127.0.0.1:{closed}"])
+    link = open_shell("web").link(Deadline(20))
+    ended = fan_out(
+        [closed, web.port] * 40, lambda port: link.connect("127.0.0.1", port, Deadline(20))
+    )
+    assert [each.error.code for each in ended] == ["connect_failed", "forwarding_refused"] * 40

@@ -108,3 +108,21 @@ def test_the_list_and_the_graph(project, hosts):
     assert mermaid.startswith("flowchart TD\n")
     assert "  worker --> api\n" in mermaid
     assert mermaid.count("-->") == 4
+
+
+def test_a_unit_that_differs_by_host_is_named_for_each(project):
+    project.configure(
+        """
+        project = "t"
+        [services.api]
+        role = "web"
+        manager = { kind = "systemd", unit = "api@{{host}}" }
+        [env.prod.hosts]
+        a = { local = true, roles = ["web"] }
+        b = { local = true, roles = ["web"] }
+        """
+    )
+    reply = project.call("services", "restart", "--env", "prod", "api", "--explain")
+    assert reply.data["explanation"][0] == (
+        "api runs on a as the systemd unit api@a and on b as the systemd unit api@b."
+    )

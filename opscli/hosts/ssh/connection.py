@@ -15,7 +15,7 @@ from opscli.errors import Unreachable
 from opscli.hosts.background import abandon, begin, opened_within
 from opscli.hosts.deadline import Deadline, pause
 from opscli.hosts.local import cannot_connect, no_answer
-from opscli.hosts.relay import relay
+from opscli.hosts.relay import relayed
 from opscli.hosts.ssh.carrier import Carrier
 
 _SESSIONS = 10  # sshd's default MaxSessions
@@ -207,14 +207,11 @@ class SshLink:
                     f"sshd on {self._name} does not allow a connection to {address}:{port}.",
                     "Allow it with AllowTcpForwarding and PermitOpen.",
                 ) from error
-            reason = f"connection refused or no route, seen from {self._name}"
+            reason = f"{getattr(error, 'text', error)}, seen from {self._name}"
             raise cannot_connect(address, port, reason) from error
 
     def connect(self, address: str, port: int, deadline: Deadline) -> socket.socket:
-        channel = self.channel_to(address, port, deadline)
-        given, kept = socket.socketpair()
-        relay(kept, channel)
-        return given
+        return relayed(self.channel_to(address, port, deadline))
 
     def hold(self) -> None:
         with self._changed:

@@ -94,8 +94,7 @@ class HostKeys:
         raise BadCredentials(
             "host_key_unknown",
             f"{subject} is not in known_hosts.",
-            f"Have a person check that fingerprint and accept it: ssh -p {self._settings['port']} "
-            f"{self._settings.alias}",
+            f"Have a person check that fingerprint and accept it: {self._settings.command()}",
         )
 
     def _with_port(self, host: str) -> str:

@@ -173,5 +173,5 @@ def _unreachable(name: str, route: Route, reason: str) -> Unreachable:
     return Unreachable(
         "host_unreachable",
         f"Cannot reach {name} ({settings['hostname']}:{settings['port']}): {reason.rstrip('.')}.",
-        f"Check the network and the host, then try: ssh -p {settings['port']} {settings.alias}",
+        f"Check the network and the host, then try: {settings.command()}",
     )

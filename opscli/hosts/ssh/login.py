@@ -19,6 +19,8 @@ from opscli.hosts.ssh.routes import Route
 from opscli.wording import counted, listed
 
 _ALIVE_INTERVAL = 5
+# Debian's ssh fills this in under BatchMode. It would hide a silent host for 20 minutes.
+_DEBIAN_BATCH_INTERVAL = 300
 
 # Failures are reported as errors. Unhandled, paramiko's log would put tracebacks on stderr.
 logging.getLogger("paramiko").addHandler(logging.NullHandler())
@@ -34,14 +36,37 @@ class _Transport(paramiko.Transport):
     _kex_info = cast(Any, paramiko.Transport)._kex_info | {"curve25519-sha256": KexCurve25519}
     host_key_algorithms: Sequence[str] = ()
 
+    def __init__(self, carrier: Carrier) -> None:
+        super().__init__(cast(socket.socket, carrier))
+        self._opening = threading.local()
+        self._refusals: dict[int, paramiko.ChannelException] = {}
+
     @property
     def preferred_keys(self) -> Sequence[str]:
         return self.host_key_algorithms
 
+    def open_channel(self, *args: Any, **options: Any) -> paramiko.Channel:
+        """paramiko keeps one refusal for all threads, so each could get another's, or none."""
+        self._opening.number = -1
+        try:
+            return super().open_channel(*args, **options)
+        except paramiko.SSHException as error:
+            raise self._refusals.pop(self._opening.number, error) from None
+
+    def _next_channel(self) -> int:
+        self._opening.number = number = cast(Any, super())._next_channel()
+        return int(number)
+
+    def _parse_channel_open_failure(self, message: paramiko.Message) -> None:
+        number, code, reason = message.get_int(), message.get_int(), message.get_text()
+        self._refusals[number] = paramiko.ChannelException(code, reason or "no reason given")
+        message.rewind()
+        cast(Any, super())._parse_channel_open_failure(message)
+
 
 def log_in(name: str, route: Route, carrier: Carrier, deadline: Deadline) -> paramiko.Transport:
     """Raises BadCredentials, or OSError with the reason. Closes the carrier if it fails."""
-    transport = _Transport(cast(socket.socket, carrier))
+    transport = _Transport(carrier)
     try:
         host_keys = HostKeys(name, route)
         _choose_algorithms(transport, route, host_keys)
@@ -57,7 +82,9 @@ def log_in(name: str, route: Route, carrier: Carrier, deadline: Deadline) -> par
         with suppress(OSError, EOFError, paramiko.SSHException):
             transport.global_request("keepalive@openssh.com", wait=True)
 
-    interval = route.settings.number("serveraliveinterval") or _ALIVE_INTERVAL
+    interval = route.settings.number("serveraliveinterval")
+    if not interval or (route.settings.enabled("batchmode") and interval == _DEBIAN_BATCH_INTERVAL):
+        interval = _ALIVE_INTERVAL
     carrier.watch(probe, interval, interval * max(route.settings.number("serveralivecountmax"), 1))
     return transport
 
@@ -129,6 +156,6 @@ def _authenticate(
     elif tried < len(identities):
         hint = "It hung up before all were tried. Set IdentityFile and `IdentitiesOnly yes` for it."
     else:
-        hint = f"Check with: ssh -o BatchMode=yes {user}@{route.settings.alias} true"
+        hint = f"Check with: {route.settings.command('-o', 'BatchMode=yes')} true"
     offered = f"{counted(tried, 'key')} offered" if tried else "there is no key to offer"
     raise BadCredentials("ssh_auth_failed", f"{name} refused the login as {user}: {offered}.", hint)

@@ -7,6 +7,7 @@ folder that it included, has changed.
 import hashlib
 import os
 import re
+import shlex
 import shutil
 import socket
 import subprocess
@@ -49,7 +50,7 @@ def resolve(access: ReadAccess, destination: Destination) -> Settings:
     config = access.resources.once("ssh config", access.project.ssh_config)
     program = access.resources.once("ssh program", lambda: _find_ssh(environ))
     options = {"-F": config, "-l": destination.user, "-p": destination.port}
-    words = [str(word) for option in options.items() if option[1] for word in option]
+    words = tuple(str(word) for option in options.items() if option[1] for word in option)
     argv = [program, "-G", "-T", "-v", *words, "--", destination.name]
 
     question = repr((argv, str(root), socket.gethostname(), environ.get("HOME")))
@@ -58,11 +59,11 @@ def resolve(access: ReadAccess, destination: Destination) -> Settings:
     with suppress(OSError, msgspec.DecodeError):
         kept = msgspec.json.decode(file.read_bytes(), type=_Answer)
         if all(stamp_in_call(access, path) == was for path, was in kept.stamps.items()):
-            return _settings(destination.name, kept.text, root)
+            return _settings(destination.name, kept.text, root, words)
 
     asked = time.time_ns()
     answer = _ask_ssh(argv, root, environ)
-    settings = _settings(destination.name, answer.stdout, root)
+    settings = _settings(destination.name, answer.stdout, root, words)
     named = [root / (read or missing) for read, missing in _FILE_READ.findall(answer.stderr)]
     named += [] if config else [settings.path("~/.ssh/config")]
     # A full disk must not stop a read. A torn file does not parse, and so is asked for again.
@@ -104,6 +105,6 @@ def _ask_ssh(
         raise Invalid(
             "bad_ssh_config",
             f"ssh rejects its configuration: {' '.join(said)[:500]}",
-            f"Mend it, and test it with: ssh -G {words[-1]}",
+            f"Mend it, and test it with: {shlex.join(['ssh', *words[1:]])}",
         )
     return answer

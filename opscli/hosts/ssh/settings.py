@@ -4,6 +4,7 @@ import hashlib
 import os
 import pwd
 import re
+import shlex
 import socket
 import subprocess
 from collections.abc import Mapping, Sequence
@@ -29,6 +30,11 @@ class Settings:
     alias: str
     text: str  # what ssh printed
     root: Path  # relative paths start here
+    options: tuple[str, ...]  # what ssh was asked with
+
+    def command(self, *more: str) -> str:
+        """For a hint: the same destination through ssh itself."""
+        return shlex.join(["ssh", *more, *self.options, self.alias])
 
     @cached_property
     def _values(self) -> dict[str, list[str]]:
