@@ -122,7 +122,8 @@ def _check_probe(
 
             database = access.env.database(check.db)
             statement, params = bound(check.sql, host, name)
-            return replace(probe, call=partial(sql, access, database, check, statement, params))
+            call = partial(sql, access, database, check, statement, params)
+            return replace(probe, call=call, via=None if host else database.via)
         if check.disk:
             command = commands.disk_command(check)
             return replace(probe, command=command, read=partial(commands.disk, check))

@@ -16,7 +16,8 @@ stop_signals: ContextVar[tuple[threading.Event, ...]] = ContextVar("stop_signals
 
 class Deadline:
     def __init__(self, seconds: float) -> None:
-        self.length = Duration(max(seconds, 0))
+        # What is left of 2s is still "2s" in a message.
+        self.length = Duration(round(seconds, 1) if seconds > 1 else max(seconds, 0))
         self._end = time.monotonic() + seconds
 
     @property

@@ -166,3 +166,26 @@ def test_watching_needs_a_terminal_and_ends_with_the_last_report(here, superviso
         assert json.loads(watching.communicate(timeout=30)[0])["data"]["status"] == "ok"
     os.close(master)
     os.close(slave)
+
+
+def test_a_silent_jump_host_is_named_and_what_tunnels_through_it_is_not_judged(project, ssh):
+    gate = ssh.host("gate")
+    project.configure(
+        f"""
+        project = "t"
+        {ssh.setting}
+        [checks]
+        backlog = {{ sql = "SELECT 1" }}
+        disk = {{ role = "web", disk = "/" }}
+        [env.prod]
+        databases.main = {{ url = "postgresql://app@127.0.0.1:1/shop", via = "web" }}
+        [env.prod.hosts]
+        {ssh.host("web", jump=gate).line(["web"])}
+        """
+    )
+    gate.freeze()
+    data = project.call("health", "--timeout", "3s").data
+    host, *others = data["checks"]
+    assert data["root_causes"] == ["web"]
+    assert "behind gate" in host["detail"]
+    assert [(each["status"], each["because"]) for each in others] == [("unknown", ["web"])] * 3

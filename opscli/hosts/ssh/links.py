@@ -170,8 +170,10 @@ def _put_away(key: Hashable, future: Future[SshLink]) -> None:
 
 def _unreachable(name: str, route: Route, reason: str) -> Unreachable:
     settings = route.settings
+    behind = f", behind {route.jump.settings.alias}" if route.jump else ""
+    address = f"{settings['hostname']}:{settings['port']}{behind}"
     return Unreachable(
         "host_unreachable",
-        f"Cannot reach {name} ({settings['hostname']}:{settings['port']}): {reason.rstrip('.')}.",
+        f"Cannot reach {name} ({address}): {reason.rstrip('.')}.",
         f"Check the network and the host, then try: {settings.command()}",
     )
