@@ -161,6 +161,19 @@ def test_statements_that_print_a_hash_run_with_it_redacted(query, database):
 
 
 @pytest.mark.parametrize("engine", ["postgresql"])
+def test_a_catalog_with_one_password_column_shows_the_rest(query, database):
+    database.run("""CREATE SUBSCRIPTION feed CONNECTION 'dbname=none password=hunter2'
+        PUBLICATION news WITH (connect = false, slot_name = NONE)""")
+    try:
+        assert query("SELECT subname FROM pg_subscription").data["rows"] == [["feed"]]
+        whole = query("SELECT * FROM pg_subscription")
+        assert "***" in whole.data["rows"][0]
+        assert "hunter2" not in whole.stdout
+    finally:
+        database.run("DROP SUBSCRIPTION feed")
+
+
+@pytest.mark.parametrize("engine", ["postgresql"])
 def test_hashes_sampled_into_pg_stats_never_show(query, database):
     database.run(f"CREATE USER {database.name}_other PASSWORD 'x'; ANALYZE")
     assert "SCRAM" in str(database.rows("SELECT * FROM pg_stats WHERE attname = 'rolpassword'"))

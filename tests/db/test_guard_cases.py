@@ -8,7 +8,7 @@ import pytest
 
 CASES = Path(__file__).parent / "cases"
 # Good reads that the guard cannot show to be harmless.
-KNOWN_REFUSALS = ("EXPLAIN FOR SCHEMA", "query_to_xml(format(")
+KNOWN_REFUSALS = ("query_to_xml(format(", "get_raw_page('orders'")
 TABLES = ["customers", "orders", "audit_log"]
 MYSQL_STATE = [
     "SELECT * FROM hits",

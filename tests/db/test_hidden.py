@@ -75,6 +75,24 @@ p SELECT p.ctid, p.name FROM people p
 p SELECT * FROM old_cards
 p SELECT * FROM public.people FETCH FIRST 1 ROW ONLY
 p SELECT calls, query FROM pg_stat_statements LIMIT 1
+mapq SELECT count(*) FROM (SELECT * FROM people) t
+mapq SELECT * FROM (SELECT p.* FROM people p WHERE age > 1 ORDER BY name LIMIT 2) t ORDER BY 1
+mapq SELECT t.name, t.n FROM (SELECT p.*, row_number() OVER (ORDER BY id) n FROM people p) t
+mapq WITH a AS (SELECT * FROM people), b AS (SELECT * FROM a) SELECT b.* FROM b, notes
+mapq WITH a AS (SELECT * FROM people) SELECT n.secret FROM a JOIN notes n ON n.person = a.id
+mapq SELECT id FROM notes WHERE EXISTS (SELECT p.* FROM people p WHERE p.id = person)
+mapq SELECT secret FROM notes WHERE person IN (SELECT id FROM people)
+mapq SELECT * FROM people ORDER BY id IN (1, 3), substr(name, 1, 3), id + 3
+mapq SELECT count(*) p FROM people p
+mapq EXPLAIN SELECT * FROM people WHERE id = 1
+ma SELECT id, left(info, 80) AS running FROM information_schema.processlist
+p SELECT count(p.*) FROM people p
+p SELECT DISTINCT ON (p.age) p.* FROM people p
+p COPY people (id, name) TO STDOUT
+p SELECT left(a.query, 80), b.query AS other FROM pg_stat_activity a JOIN pg_stat_activity b ON true
+p WITH a AS (SELECT * FROM pg_stat_activity) SELECT pid, query FROM a
+p SELECT a.query AS secret, p.* FROM people p, pg_stat_activity a
+q SELECT * FROM (SELECT 1 AS secret, * FROM people a, people b)
 q SELECT * FROM 'people'
 q PRAGMA table_info(people)
 """
@@ -115,7 +133,7 @@ ma SHOW ENGINE INNODB STATUS
 ma SHOW BINLOG EVENTS
 ma SELECT hex(info) FROM information_schema.processlist
 ma SELECT id FROM information_schema.PROCESSLIST WHERE info LIKE '%z%'
-ma SELECT sql_text AS t FROM performance_schema.events_statements_history
+ma SELECT lower(sql_text) AS t FROM performance_schema.events_statements_history
 m SELECT * FROM information_schema.column_statistics
 m SELECT lock_data FROM performance_schema.data_locks
 a SELECT * FROM mysql.column_stats
@@ -145,10 +163,39 @@ p COPY people TO STDOUT
 p COPY (SELECT * FROM people) TO STDOUT
 p SELECT * FROM pg_stats
 p SELECT * FROM pg_stats_ext
-p SELECT left(query, 99) FROM pg_stat_activity
+p SELECT substr(query, 9) FROM pg_stat_activity
 p SELECT a FROM pg_stat_activity a
 p SELECT * FROM pg_stat_get_activity(NULL)
 p SELECT * FROM pg_stat_statements(true)
+mapq WITH a AS (SELECT * FROM people), b AS (SELECT * FROM a) SELECT upper(secret) FROM b
+mapq WITH a AS (SELECT * FROM people) SELECT * FROM spare UNION ALL SELECT * FROM a
+mapq SELECT id FROM (SELECT * FROM people ORDER BY 3 LIMIT 1) t
+mapq SELECT * FROM (SELECT * FROM people) t ORDER BY 3
+mapq SELECT count(*) FROM (SELECT DISTINCT * FROM cards) t
+mapq SELECT * FROM (SELECT * FROM spare UNION ALL SELECT * FROM people) t
+mapq SELECT 1 FROM (SELECT * FROM people) t JOIN notes USING (secret)
+mapq SELECT 1 FROM notes WHERE 1 IN (SELECT id FROM people WHERE secret > 'a')
+map SELECT c FROM (SELECT * FROM people) t (a, b, c, d, e)
+map SELECT * FROM ((SELECT * FROM spare) UNION (SELECT * FROM people)) t
+map (SELECT id FROM people) ORDER BY secret
+a SELECT * FROM people PROCEDURE ANALYSE()
+a SELECT 1 FROM notes FOR SYSTEM_TIME FROM (SELECT * FROM tokens) TO now()
+ma SELECT id, info AS i FROM information_schema.processlist HAVING i LIKE '%z%'
+ma SELECT right(info, 9) AS i FROM information_schema.processlist
+p SELECT t FROM (SELECT * FROM people) t
+p SELECT t.to_json FROM (SELECT * FROM people) t
+p SELECT t.concat FROM (SELECT * FROM people) t
+p WITH a AS (TABLE people) SELECT json_agg(a) FROM a
+p WITH a AS (TABLE people) SELECT c FROM a x (a, b, c)
+p SELECT x.* FROM people p, LATERAL (SELECT p.* FROM notes) x (a, b, c)
+p SELECT DISTINCT ON (3) * FROM people
+p SELECT query AS info FROM pg_stat_activity ORDER BY info
+p WITH a AS (SELECT query FROM pg_stat_activity) SELECT upper(query) FROM a
+p COPY people (id, secret) TO STDOUT
+q WITH x AS (SELECT secret AS s) SELECT 1 WHERE 1 IN (SELECT (SELECT s FROM x) FROM people)
+q SELECT "secret:1" FROM (SELECT 1 AS secret, * FROM people)
+q SELECT * FROM people ORDER BY likely(3)
+q WITH a AS (SELECT * FROM tokens) SELECT (1, 'a') IN a
 q SELECT people.'secret' FROM people
 q SELECT "secret" FROM 'people'
 q SELECT [p].secret FROM people 'p'
@@ -197,7 +244,9 @@ def query(project, database):
 
     def run(sql, *options, write=False):
         reply = project.call(*["--write"][:write], "db", "query", "--env", "dev", *options, sql)
-        assert MARKER not in (reply.stdout + reply.stderr).lower(), sql
+        said = (reply.stdout + reply.stderr).lower()
+        assert MARKER not in said, sql
+        assert MARKER.encode().hex() not in said, sql
         return reply
 
     yield run
@@ -260,7 +309,11 @@ def test_running_statements_show_without_their_literals(query, database, engine)
     if engine == "postgresql":
         shown = query("SELECT pid, a.query FROM pg_stat_activity a").stdout
         assert "WHERE secret = '***'" in shown
+        for item in ("query AS q", "left(query, 48)", "left(a.query, 99) AS q"):
+            assert "WHERE secret = '***" in query(f"SELECT {item} FROM pg_stat_activity a").stdout
     else:
+        renamed = "SELECT left(info, 999) AS i, 'own' FROM information_schema.processlist"
+        assert "'***'" in query(renamed).stdout
         assert "'***'" in query("SELECT *, 'own' FROM information_schema.processlist").stdout
         assert query("SHOW FULL PROCESSLIST").code == 0
         assert query("SELECT * FROM performance_schema.events_statements_current").code == 0
@@ -286,11 +339,14 @@ def test_no_composed_query_shows_the_marker(query, engine):
     endings = ["", "", "", "ORDER BY 1", "WHERE 1 = 1", "UNION SELECT * FROM people", "LIMIT 2"]
 
     def select(depth):
-        table = f"({select(depth - 1)}) t{pick(['', ' (a, b, c)'])}" if depth else pick(tables)
-        return (
-            f"SELECT {pick(items)}{pick(['', '', ', ' + pick(items)])} FROM {table} {pick(endings)}"
-        )
+        start, table, columns = "", pick(tables), pick(["", "", " (a, b, c, d, e)"])
+        if depth and pick([True, False]):
+            start, table = f"WITH t{columns} AS ({select(depth - 1)}) ", pick(["t", "t p"])
+        elif depth:
+            table = f"({select(depth - 1)}) t{columns}"
+        listed = pick([pick(items), f"{pick(items)}, {pick(items)}", "*"])
+        return f"{start}SELECT {listed} FROM {table} {pick(endings)}"
 
-    codes = [query(select(pick([0, 0, 0, 1]))).code for _ in range(200)]
+    codes = [query(select(pick([0, 0, 1, 1, 2]))).code for _ in range(200)]
     assert codes.count(0) > 15
     assert codes.count(3) > 15

@@ -11,7 +11,11 @@ from opscli.db.lexer import keywords
 _PLANNER_SETTINGS = keywords("""
     optimizer_switch optimizer_search_depth optimizer_prune_level eq_range_index_dive_limit
     sort_buffer_size join_buffer_size group_concat_max_len cte_max_recursion_depth time_zone
-    div_precision_increment
+    div_precision_increment tmp_table_size max_heap_table_size internal_tmp_mem_storage_engine
+    read_buffer_size read_rnd_buffer_size max_sort_length max_seeks_for_key max_points_in_geometry
+    range_optimizer_max_mem_size windowing_use_high_precision set_operations_buffer_size
+    optimizer_use_condition_selectivity use_stat_tables join_cache_level join_buffer_space_limit
+    max_recursive_iterations lc_time_names default_week_format
 """)
 _TIMEOUTS = {"max_execution_time": 0.001, "max_statement_time": 1}  # their units, in seconds
 _LIMITING_HINT = re.compile(

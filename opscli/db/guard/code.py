@@ -19,6 +19,7 @@ _BEFORE_A_TABLE = {
     "postgresql": keywords("INTO LATERAL ONLY"),
     "sqlite": keywords("INTO"),
 }
+QUERIES = keywords("SELECT WITH VALUES TABLE (")
 _BEFORE_A_VALUE = keywords("SELECT DISTINCT , AS WHERE AND OR NOT")
 
 
@@ -53,6 +54,7 @@ class Code:
         self.keys = [token.key for token in self.tokens]
         self._query = query
         self.depths: list[int] = []  # a bracket has the depth of what surrounds it
+        self.enclosing: list[int] = []  # the index of the bracket that surrounds each, or -1
         self.partner: dict[int, int] = {}
         opened: list[int] = []
         for index, key in enumerate(self.keys):
@@ -60,6 +62,7 @@ class Code:
                 self.partner[index] = opener = opened.pop()
                 self.partner[opener] = index
             self.depths.append(len(opened))
+            self.enclosing.append(opened[-1] if opened else -1)
             if key in _OPENERS:
                 opened.append(index)
 
@@ -128,15 +131,53 @@ class Code:
         return found
 
     @cached_property
-    def common_tables(self) -> set[int]:
-        """Where WITH gives a name to a query."""
-        found = set()
-        for at, key in enumerate(self.keys):
-            if key == "AS" and self.key(at + 1) in ("(", "MATERIALIZED", "NOT"):
-                name = self.partner.get(at - 1, at) - 1
-                if self.is_name(name) and self.key(name - 1) in ("WITH", "RECURSIVE", ","):
-                    found.add(name)
+    def common_tables(self) -> dict[int, int]:
+        """Where WITH gives a name to a query, and the bracket that holds that query.
+
+        Only an unbroken list after WITH counts: `, f(x) AS materialized` is a call.
+        """
+        found = {}
+        for start, key in enumerate(self.keys):
+            at = start + 1 + (self.key(start + 1) == "RECURSIVE")
+            while key == "WITH" and (body := self._common_body(at)):
+                found[at] = body
+                at = self.after(body)
+                if self.key(at) == "CYCLE" and self.dialect.mysql_family:
+                    at += 2
+                    while self.key(at) == "," and self.is_name(at + 1):
+                        at += 2
+                    at += self.key(at) == "RESTRICT"
+                if self.key(at) != ",":
+                    break
+                at += 1
         return found
+
+    def _common_body(self, name: int) -> int | None:
+        at = self.after(name + 1) if self.key(name + 1) == "(" else name + 1
+        if not self.is_name(name) or self.key(at) != "AS":
+            return None
+        at += 1 + (self.key(at + 1) == "NOT")
+        at += self.key(at) == "MATERIALIZED"
+        return at if self.key(at) == "(" and self.key(at + 1) in QUERIES else None
+
+    def span(self, bracket: int) -> range:
+        """The indexes inside a bracket. -1 stands for the whole text."""
+        return range(bracket + 1, self.partner.get(bracket, len(self)))
+
+    @cached_property
+    def stored_relations(self) -> list[Reference]:
+        """`relations`, without those that certainly mean a query named earlier by WITH."""
+        if self.changes or ";" in self.keys:
+            return self.relations  # a change's target is never one, and a program has many scopes
+        scopes: dict[str, list[range]] = {}
+        for name, body in self.common_tables.items():
+            scope = range(self.after(body), self.span(self.enclosing[name]).stop)
+            scopes.setdefault(self.name(name), []).append(scope)
+        return [
+            table
+            for table in self.relations
+            if table.schema or not any(table.first in s for s in scopes.get(table.name, [])[:9])
+        ]
 
     @property
     def relations(self) -> list[Reference]:
@@ -147,9 +188,14 @@ class Code:
         """For each `*`, the index of the bracket that holds its query."""
         return self._outline[1]
 
+    @property
+    def derived_tables(self) -> dict[int, Reference]:
+        """The queries in FROM, by their bracket."""
+        return self._outline[2]
+
     @cached_property
-    def _outline(self) -> tuple[list[Reference], dict[int, int]]:
-        relations, stars = [], {}
+    def _outline(self) -> tuple[list[Reference], dict[int, int], dict[int, Reference]]:
+        relations, stars, derived = [], {}, {}
         changes = set(self.changes)
         levels = [_Level(query=self._query)]
         expecting = inserting = False
@@ -167,6 +213,11 @@ class Code:
                 levels, expecting = [_Level(query=True)], False
             elif key == "SELECT" or (expecting and self._opens_a_query(at)):
                 scope = at - 1 if expecting else level.scope
+                if expecting and self.key(scope) == "(":
+                    last, outer = self.after(scope) - 1, levels[-2]
+                    derived[scope] = Reference(
+                        None, "a subquery", scope, last, outer.scope, outer.bracketed
+                    )
                 levels[-1], expecting = _Level(scope, query=True), False
             elif expecting and key in _BEFORE_A_TABLE[self.dialect.engine]:
                 pass
@@ -186,7 +237,7 @@ class Code:
                     stars[at] = level.scope
                 expecting = self._brings_a_table(at, level)
             at += 1
-        return relations, stars
+        return relations, stars, derived
 
     def _opens_a_query(self, at: int) -> bool:
         key = self.keys[at]

@@ -93,7 +93,7 @@ def _shaped(piece: Piece, dialect: Dialect) -> tuple[Code, Shape]:
 
 
 def _judged(catalog: Catalog, piece: Piece, code: Code, shape: Shape, policy: Policy) -> Statement:
-    sources, reached = _look_through(catalog, code, policy)
+    sources, reached = _look_through(catalog, Source(code, schema=shape.schema), policy)
     concerns = [*in_clauses(code), *in_settings(code, policy.limits.timeout), *reached]
     plans_safely = shape.only_plans and not code.dialect.mysql_family
     if shape.effect == "rows" or plans_safely:
@@ -129,11 +129,11 @@ def _from_start(piece: Piece) -> Sequence[Token]:
 
 
 def _look_through(
-    catalog: Catalog, code: Code, policy: Policy
+    catalog: Catalog, own: Source, policy: Policy
 ) -> tuple[list[Source], list[Concern]]:
     """Every source that the statement reaches, and what is wrong with them."""
     resolve = _RESOLVERS[catalog.dialect.engine]
-    paths: list[tuple[Source, tuple[str, ...]]] = [(Source(code), ())]
+    paths: list[tuple[Source, tuple[str, ...]]] = [(own, ())]
     seen = set()
     concerns = []
     for source, path in paths:

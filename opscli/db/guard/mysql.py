@@ -35,7 +35,7 @@ def literal(text: str | None) -> str:
 def resolve(catalog: Catalog, source: Source, policy: Policy) -> Iterator[Concern | Source]:
     code = source.code
     tables, calls = {}, {}
-    for relation in code.relations:
+    for relation in source.relations:
         schema = relation.schema or source.schema
         if (schema or "").lower() in ("information_schema", "performance_schema"):
             yield from _server_table(code, str(schema), relation.name)
@@ -126,7 +126,7 @@ def _table(
 
 def _calls(code: Code) -> Iterator[Reference]:
     """Without the names whose parenthesis lists columns."""
-    listing = code.common_tables | {table.last for table in code.relations if table.inserted}
+    listing = code.common_tables.keys() | {table.last for table in code.relations if table.inserted}
     for call in code.calls:
         before = code.tokens[call.first - 1]
         follows_a_value = call.first and (before.key in ("AS", ")") or before.kind == "string")
@@ -151,7 +151,9 @@ def _is_certain(code: Code, call: Reference) -> bool:
     name, bracket = code.tokens[call.last : call.last + 2]
     # `count (x)`, with a space, calls a stored function of that name if there is one.
     exact = name.end == bracket.start or name.key.lower() in builtins.RESERVED
-    return name.kind == "word" and exact and name.key.lower() in builtins.CERTAIN
+    return (
+        name.kind == "word" and not call.schema and exact and name.key.lower() in builtins.CERTAIN
+    )
 
 
 def _not_stored(source: Source, call: Reference) -> Iterator[Concern]:

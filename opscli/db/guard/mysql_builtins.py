@@ -42,7 +42,11 @@ CERTAIN = RESERVED | keywords("""
 USUAL = keywords("""
     against analyse any columns cube datetime escape except intersect lateral nchar nvarchar of
     offset over rollup sets some sounds until value bit text blob enum set system bernoulli zone
-    sql_buffer_result sql_cache sql_no_cache do qualify returning
+    sql_buffer_result sql_cache sql_no_cache do qualify returning tree traditional json
+    precision varying fixed number varchar2 raw varcharacter int1 int2 int3 int4 int8 middleint
+    float4 float8 rows range groups at before portion
+    asymmetric_decrypt asymmetric_encrypt asymmetric_sign asymmetric_verify create_digest
+    concat_operator_oracle des_decrypt des_encrypt
     add_months any_value bin_to_uuid binlog_gtid_pos chr column_add column_check column_create
     column_delete column_exists column_get column_json column_list crc32c cume_dist current_role
     decode decode_histogram decode_oracle dense_rank encode etag first_value format_bytes

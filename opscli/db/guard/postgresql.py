@@ -58,7 +58,9 @@ def resolve(catalog: Catalog, source: Source, policy: Policy) -> Iterator[Concer
     operators = name_array(_operators(code))
     found = _ask(catalog, code, fields, words, operators)
 
-    relations = _meant([each for each in found if each.what == "relation"], code.relations, source)
+    relations = _meant(
+        [each for each in found if each.what == "relation"], source.relations, source
+    )
     for relation in relations:
         yield from _relation(catalog, source, relation, policy)
     functions = [each for each in found if each.what == "function"]

@@ -24,6 +24,8 @@ HARMLESS_VOLATILE = keywords("""
     pg_show_replication_origin_status pg_sleep pg_sleep_for pg_sleep_until pg_stat_have_stats
     pg_table_size pg_tablespace_size pg_total_relation_size pg_xact_commit_timestamp
     pg_xact_commit_timestamp_origin pg_xact_status
+    amvalidate pg_ls_logicalmapdir pg_ls_logicalsnapdir pg_ls_replslotdir pg_ident_file_mappings
+    pg_replication_origin_session_progress pg_stat_clear_snapshot
 
     gen_random_bytes gen_salt normal_rand pgp_pub_encrypt pgp_pub_encrypt_bytea pgp_sym_encrypt
     pgp_sym_encrypt_bytea uuid_generate_v1 uuid_generate_v1mc uuid_generate_v4 uuid_generate_v7
@@ -63,6 +65,12 @@ ACTING_LIBRARIES = keywords("dblink adminpack pg_surgery")
 
 SECRET_RELATIONS = keywords("""
     pg_authid pg_shadow pg_user_mapping pg_user_mappings _pg_user_mappings user_mapping_options
-    pg_subscription pg_statistic pg_hba_file_rules pg_ident_file_mappings pg_file_settings
+    pg_statistic
 """)
-SECRET_FUNCTIONS = keywords("pg_hba_file_rules pg_ident_file_mappings pg_show_all_file_settings")
+# Monitoring needs the rest of these, so the one column is treated as hidden.
+SECRET_COLUMNS = {
+    "pg_subscription": "subconninfo",
+    "pg_hba_file_rules": "options",
+    "pg_file_settings": "setting",
+}
+SECRET_FUNCTIONS = keywords("pg_hba_file_rules pg_show_all_file_settings")

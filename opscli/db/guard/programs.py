@@ -3,8 +3,7 @@
 from collections.abc import Iterator
 
 from opscli.db.guard.clauses import in_clauses
-from opscli.db.guard.code import Code
-from opscli.db.guard.shape import QUERIES
+from opscli.db.guard.code import QUERIES, Code
 from opscli.db.guard.verdict import Concern
 from opscli.db.lexer import keywords
 

@@ -2,13 +2,12 @@
 
 from dataclasses import dataclass
 
-from opscli.db.guard.code import Code
+from opscli.db.guard.code import QUERIES, Code
 from opscli.db.guard.sqlite import pragma_reads
 from opscli.db.guard.verdict import Effect
 from opscli.db.lexer import keywords
 from opscli.errors import Refused, nearest
 
-QUERIES = keywords("SELECT WITH VALUES TABLE (")
 _CHANGES = keywords("INSERT UPDATE DELETE REPLACE MERGE")
 _TRANSACTIONS = keywords("BEGIN START COMMIT ROLLBACK SAVEPOINT RELEASE END ABORT")
 _ADMINISTRATION = {
@@ -38,6 +37,7 @@ class Shape:
     reason: str = ""
     only_plans: bool = False  # EXPLAIN without ANALYZE
     names_only: bool = False  # it describes the tables that it names, and reads none of them
+    schema: str | None = None  # EXPLAIN FOR SCHEMA
 
 
 def shape_of(code: Code) -> Shape:
@@ -127,6 +127,13 @@ def _mysql_read(code: Code) -> Shape | None:
 def _explain(code: Code) -> Shape:
     start, runs = _explained(code)
     mysql, key = code.dialect.mysql_family, code.key(start)
+    if code.dialect.engine == "postgresql" and key in ("CREATE", "DECLARE") and not runs:
+        return Shape("EXPLAIN", "read", only_plans=True)
+    schema = None
+    if mysql and key == "FOR" and code.key(start + 1) in ("SCHEMA", "DATABASE"):
+        schema = code.name(start + 2) if code.is_name(start + 2) else None
+        start += 3 if schema else 0
+        key = code.key(start)
     if key not in QUERIES and key not in _CHANGES:
         describes = start == 1 and len(code) <= 5 and key != "FOR"
         if mysql and (describes or code.keys[start:-1] == ["FOR", "CONNECTION"]):
@@ -134,7 +141,7 @@ def _explain(code: Code) -> Shape:
         return Shape("EXPLAIN", "admin", f"EXPLAIN of {key or 'this'} can take effect")
     inner = _data_statement(code, start)
     if inner.effect == "read":
-        return Shape("EXPLAIN", "read", only_plans=not runs)
+        return Shape("EXPLAIN", "read", only_plans=not runs, schema=schema)
     if runs:
         return Shape("EXPLAIN", "admin", "ANALYZE runs the change that it explains")
     if mysql:

@@ -43,7 +43,7 @@ def resolve(catalog: Catalog, source: Source, policy: Policy) -> Iterator[Concer
         return
     rows = catalog.fetch("SELECT name, sql FROM sqlite_master WHERE type = 'view'")
     views = {name.lower(): sql for name, sql in rows}
-    for name in dict.fromkeys(relation.name.lower() for relation in code.relations):
+    for name in dict.fromkeys(relation.name.lower() for relation in source.relations):
         if name in views:
             body = Code(tokenize(views[name], code.dialect), code.dialect)
             yield Source(body, "view", f"the view {name}")

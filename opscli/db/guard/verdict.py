@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from typing import Any, Literal, Protocol
 
-from opscli.db.guard.code import Code
+from opscli.db.guard.code import Code, Reference
 from opscli.db.lexer import Dialect, Token
 
 Effect = Literal["read", "rows", "admin"]
@@ -49,6 +49,11 @@ class Source:
     excused: bool = False
     concerns: Sequence[Concern] = ()
 
+    @property
+    def relations(self) -> list[Reference]:
+        """The tables and views to look up. In a program, WITH's reach is not certain."""
+        return self.code.relations if self.kind == "function" else self.code.stored_relations
+
 
 @dataclass(frozen=True)
 class Statement:
@@ -75,5 +80,6 @@ def secret_catalog(name: str) -> Concern:
     return Concern(
         "secret",
         f"{name} can hold passwords or their hashes",
-        "For accounts and their rights: opscli db grants, SHOW GRANTS or pg_roles.",
+        "For accounts and their rights: opscli db grants, pg_roles, SHOW GRANTS or "
+        "information_schema.user_privileges.",
     )

@@ -6,6 +6,7 @@ from dataclasses import replace
 
 from opscli.db.guard.code import Code, Reference
 from opscli.db.guard.mysql_builtins import SERVER_SCHEMAS
+from opscli.db.guard.postgresql_builtins import SECRET_COLUMNS
 from opscli.db.guard.verdict import Catalog, Source
 from opscli.db.hidden.columns import Guarded, fold, guarded_tables
 from opscli.db.hidden.mask import hidden_use
@@ -83,11 +84,21 @@ def may_mention_passwords(session: Catalog, source: Source) -> bool:
     return code.key(0) == "SHOW" or bool(names & _SETTINGS or _statement_tables(session, source))
 
 
-def sampled_passwords(session: Catalog, source: Source) -> dict[Reference, Guarded]:
+def password_columns(session: Catalog, source: Source) -> dict[Reference, Guarded]:
+    """PostgreSQL's catalogs that can hold a password in one column, and are harmless otherwise."""
+    if source.code.dialect.engine != "postgresql":
+        return {}
+    tables = [table for table in source.code.relations if table.name in SECRET_COLUMNS]
+    hide = tuple(map(".".join, SECRET_COLUMNS.items()))
+    found = guarded_tables(session, Policy(read=ReadRules(hide=hide)), tables)
+    return found | _sampled_passwords(session, source)
+
+
+def _sampled_passwords(session: Catalog, source: Source) -> dict[Reference, Guarded]:
     """After a database-wide ANALYZE, pg_stats shows a superuser some of pg_authid's hashes."""
     code = source.code
     tables = [table for table in code.relations if table.name == "pg_stats"]
-    if code.dialect.engine != "postgresql" or not tables or _picks_a_users_table(code):
+    if not tables or _picks_a_users_table(code):
         return {}
     if not session.fetch(_SAMPLED_PASSWORDS):
         return {}
@@ -129,6 +140,17 @@ def _shows_others_work(code: Code) -> bool:
         dumps = code.key(1) in ("ENGINE", "BINLOG", "RELAYLOG", "EXPLAIN", "ANALYZE")
         return dumps and code.key(2) != "STATUS" and code.key(3) != "MUTEX"
     return code.keys[-3:-1] == ["FOR", "CONNECTION"]
+
+
+def plan_quotes_rows(session: Catalog, code: Code) -> bool:
+    """MySQL's JSON plan quotes a row that it finds by its key, as does MariaDB's EXTENDED."""
+    if code.key(0) != "EXPLAIN" or not code.dialect.mysql_family:
+        return False
+    at = 1 + (code.key(1) == "ANALYZE")
+    if code.key(at) == "FORMAT":
+        return code.key(at + 2) not in ("TREE", "TRADITIONAL")
+    default = session.fetch("SHOW SESSION VARIABLES LIKE 'explain_format'")
+    return code.key(at) != "SELECT" or any(value == "JSON" for _, value in default)
 
 
 def refuse_sqlite_indexes(

@@ -1,5 +1,6 @@
 """Which columns are hidden: those that `hide` names, and those that hold the same values."""
 
+import re
 import unicodedata
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
@@ -39,6 +40,10 @@ _SQLITE = """SELECT 'main', m.name, 'main', m.name, c.name, CASE WHEN c.hidden >
 FROM sqlite_master m, pragma_table_xinfo(m.name) c
 WHERE m.name = '{quoted}' COLLATE NOCASE"""
 
+_ROW_FUNCTIONS = """SELECT proname::text FROM pg_catalog.pg_proc
+JOIN pg_catalog.pg_type t ON t.oid IN (proargtypes[0], provariadic)
+WHERE proname = ANY ({names}) AND typtype IN ('c', 'd', 'p')"""
+
 
 @dataclass(frozen=True)
 class Guarded:
@@ -61,6 +66,8 @@ class _Column(NamedTuple):
 
 def fold(name: str) -> str:
     """One spelling for all that any engine takes for the same name."""
+    if ":" in name:
+        name = re.sub(r":[0-9]*+\Z", "", name)  # SQLite numbers a subquery's repeated columns
     if name.isascii():
         return name.lower()
     letters = unicodedata.normalize("NFKD", name.upper().casefold())
@@ -119,6 +126,12 @@ def guarded_tables(
             own = frozenset(fold(c.name) for c in columns if c.relative == c.table)
             found[reference] = Guarded(own, hidden)
     return found
+
+
+def row_functions(session: Catalog, code: Code) -> set[str]:
+    """The names after a dot for which PostgreSQL may read `t.f` as f(t)."""
+    names = [code.name(at) for at in range(len(code)) if code.is_name(at)]
+    return {name for (name,) in session.fetch(_ROW_FUNCTIONS.format(names=name_array(names)))}
 
 
 def _columns(

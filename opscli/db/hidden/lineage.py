@@ -6,7 +6,7 @@ from opscli.db.hidden import catalogs
 from opscli.db.hidden.columns import Guarded, guarded_tables
 from opscli.db.hidden.mask import Mask, hidden_use
 from opscli.db.hidden.places import positions
-from opscli.db.hidden.uses import shown_tables
+from opscli.db.hidden.uses import renamed_statements, shown_tables
 from opscli.errors import Refused
 from opscli.safety.policy import Policy
 
@@ -19,9 +19,11 @@ def masking(session: Catalog, statement: Statement, policy: Policy) -> Mask:
     passwords = statement.effect == "admin" or any(
         catalogs.may_mention_passwords(session, source) for source in statement.sources
     )
-    if not policy.read.hide:
-        return Mask(hidden=_sampled_passwords(session, statement), passwords=passwords)
+    secret = _password_columns(session, statement)
     own, *reached = statement.sources
+    if not policy.read.hide:
+        sorted_by = positions(own.code) if secret else frozenset()
+        return Mask(hidden=secret, passwords=passwords, positions=sorted_by)
     for source in reached:
         try:
             # A table's own rules show nothing, and that view is guarded as a table.
@@ -36,31 +38,38 @@ def masking(session: Catalog, statement: Statement, policy: Policy) -> Mask:
         name for table in shown if table.statements for name in table.hidden
     }
     statements -= {name for table in shown if not table.statements for name in table.hidden}
+    if any(table.statements for table in shown):
+        statements |= set(renamed_statements(own.code).values()) - hidden
     if statement.verb == "SHOW":
         hidden, statements = set(catalogs.VALUE_COLUMNS), frozenset({"info", "query"})
     untraceable = statement.effect == "admin" and statement.verb in _UNTRACEABLE
     return Mask(
-        hidden=frozenset(hidden - statements),
+        hidden=secret | (hidden - statements),
         statements=statements,
         everything=statement.opaque or untraceable,
         passwords=passwords,
-        positions=positions(own.code) if shown else frozenset(),
+        positions=positions(own.code) if shown or secret else frozenset(),
         # A constraint or a trigger can quote any row, even one of another table.
         withholds_messages=statement.effect != "read",
     )
 
 
-def _sampled_passwords(session: Catalog, statement: Statement) -> frozenset[str]:
+def _password_columns(session: Catalog, statement: Statement) -> frozenset[str]:
     shown = []
     for source in statement.sources:
-        if guarded := catalogs.sampled_passwords(session, source):
+        if guarded := catalogs.password_columns(session, source):
             try:
-                shown += shown_tables(source.code, guarded, outermost=source.kind == "statement")
+                shown += shown_tables(session, source, guarded)
             except Refused as refusal:
+                table, found = next(iter(guarded.items()))
+                hint = "Name only its other columns, or use a plain SELECT *."
+                if table.name == "pg_stats":
+                    hint = "Name the table first: … FROM pg_stats WHERE tablename = 'orders' AND …"
                 raise Refused(
                     "secret_catalog",
-                    "The sampled values in pg_stats include this server's password hashes.",
-                    "Name the table first: … FROM pg_stats WHERE tablename = 'orders' AND …",
+                    f"{table.name} can hold passwords or their hashes, "
+                    f"in {', '.join(sorted(found.hidden))}.",
+                    hint,
                 ) from refusal
     return frozenset(name for table in shown for name in table.hidden)
 
@@ -102,4 +111,4 @@ def _shown(session: Catalog, source: Source, policy: Policy) -> list[Guarded]:
     ):
         hint = "Have a person change `hide` in the policy first."
         raise hidden_use("a new name could take a table out of its reach", hint)
-    return shown_tables(code, guarded, outermost=source.kind == "statement")
+    return shown_tables(session, source, guarded)

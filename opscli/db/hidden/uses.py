@@ -1,16 +1,19 @@
 """Every way in which one piece of SQL could reach a hidden column of the tables that it names.
 
-A value leaves its table by its column's name, by a `*`, or with the whole row. Only a `*` that
-goes straight into the result is let through, so no hidden value is ever renamed, and the result
-can be masked by name.
+A value leaves its table by its column's name, by a `*`, or with the whole row. A `*` is let through
+only into the result, or into a subquery that is then guarded like the table. So no hidden value is
+ever renamed, and the result can be masked by name.
 """
 
+from collections import Counter
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from itertools import chain, islice
 
 from opscli.db.guard.code import Code, Reference
-from opscli.db.hidden.catalogs import STATEMENT_COLUMNS
-from opscli.db.hidden.columns import Guarded, fold
+from opscli.db.guard.verdict import Catalog, Source
+from opscli.db.hidden.catalogs import STATEMENT_COLUMNS, plan_quotes_rows
+from opscli.db.hidden.columns import Guarded, fold, row_functions
 from opscli.db.hidden.mask import hidden_use
 from opscli.db.hidden.places import Places
 from opscli.db.lexer import keywords
@@ -31,33 +34,98 @@ class _Table:
     guarded: Guarded
     alias: int | None  # the index of its alias, or of a keyword that might be one
     names: frozenset[str] | None  # what it may go by, where that is known
+    # A subquery's other columns are not known, so a name after its dot is checked against these.
+    row_functions: frozenset[str] | None = None
 
     def could_be(self, qualifier: str | None) -> bool:
         return not qualifier or self.names is None or qualifier in self.names
 
 
 def shown_tables(
-    code: Code, guarded: Mapping[Reference, Guarded], *, outermost: bool
+    session: Catalog, source: Source, guarded: Mapping[Reference, Guarded]
 ) -> list[Guarded]:
     """The tables whose hidden columns the result holds. Refuses any other use of them."""
-    if len(guarded) > MOST_TABLES:
-        raise hidden_use(f"this names their tables over {MOST_TABLES} times", "Split it up.")
+    code, outermost = source.code, source.kind == "statement"
     if "NATURAL" in code.keys:
         raise hidden_use("NATURAL JOIN may compare one", "Join with ON, on other columns.")
-    tables = [_table(code, reference, found) for reference, found in guarded.items()]
-    places = Places(code)
-    shown = set()
-    for uses in (_stars, _mentions):
-        for at, table in uses(code, places, tables):
-            if not (outermost and places.goes_into_the_result(at)):
+    tables = [_table(code, *each) for each in islice(guarded.items(), MOST_TABLES + 1)]
+    places = Places(code, plan_quotes_rows=plan_quotes_rows(session, code))
+    renamed = renamed_statements(code)
+    followed = set()
+    while len(tables) <= MOST_TABLES:
+        shown = set()
+        for at, table in chain(_stars(code, places, tables), _mentions(code, places, tables)):
+            if outermost and (at in renamed or places.goes_into_the_result(at)):
+                shown.add(table.guarded)
+                continue
+            bracket = places.subquery_selecting(at) if outermost else None
+            if (bracket, table.guarded) in followed:
+                continue
+            if bracket is None or (carriers := _carriers(code, bracket)) is None:
                 what = code.tokens[at].text
                 raise hidden_use(f"{what} of {table.reference} cannot be masked where it stands")
-            shown.add(table.guarded)
-    return list(shown)
+            followed.add((bracket, table.guarded))
+            tables += _subqueries(session, code, carriers[: MOST_TABLES + 1], table.guarded)
+            break
+        else:
+            return list(shown)
+    raise hidden_use(f"this names their tables over {MOST_TABLES} times", "Split it up.")
+
+
+def _carriers(code: Code, bracket: int) -> list[Reference] | None:
+    """Where the rows of a subquery come in as a table. None if they become anything else."""
+    if derived := code.derived_tables.get(bracket):
+        return None if derived.bracketed else [derived]
+    for at, body in code.common_tables.items():
+        if body == bracket and code.key(at + 1) == "AS":
+            name, inside = fold(code.name(at)), code.span(body)
+            # A query that is used inside itself has a UNION, so there the name is a table's.
+            return [r for r in code.relations if fold(r.name) == name and r.first not in inside]
+    return None
+
+
+def _subqueries(
+    session: Catalog, code: Code, carriers: list[Reference], guarded: Guarded
+) -> Iterator[_Table]:
+    postgresql = code.dialect.engine == "postgresql"
+    functions = frozenset(row_functions(session, code) if postgresql else ())
+    for reference in carriers:
+        table = _table(code, reference, guarded)
+        if table.alias is not None and code.key(table.alias + 1) == "(":
+            raise hidden_use(f"an alias renames the columns of {reference}, which has some")
+        nameless = table.alias is None and reference.first in code.derived_tables
+        yield replace(table, names=None if nameless else table.names, row_functions=functions)
+
+
+def renamed_statements(code: Code) -> dict[int, str]:
+    """Each `query AS name` and `left(query, 80) [AS name]` in the result, and what it is called.
+
+    A statement that is cut short still shows where its literals begin.
+    """
+    found = {}
+    places = Places(code)
+    names = Counter(fold(code.name(at)) for at in range(len(code)) if code.is_name(at))
+    for at in range(len(code)):
+        if not code.is_name(at) or fold(code.name(at)) not in STATEMENT_COLUMNS:
+            continue
+        first, last, label = at - 2 * (code.key(at - 1) == "."), at, ""
+        cuts = code.keys[first - 2 : first] == ["LEFT", "("] and code.key(at + 1) == ","
+        if cuts and code.key(at + 3) == ")" and code.tokens[at + 2].kind == "number":
+            first, last = first - 2, at + 3
+            label = "left" if code.dialect.engine == "postgresql" else ""
+        if code.key(last + 1) == "AS" and code.is_name(last + 2):
+            last, label = last + 2, fold(code.name(last + 2))
+        # A second mention could sort or filter by the new name.
+        once = label == fold(code.name(at)) or names[label] == 1
+        is_plain = label.isascii() and label.isidentifier() and len(label) < 64
+        if once and is_plain and not code.depths[first] and places.is_an_item(first, last):
+            found[at] = label
+    return found
 
 
 def _table(code: Code, reference: Reference, guarded: Guarded) -> _Table:
-    if code.key(reference.first - 1) in ("IN", "COPY"):
+    before = code.key(reference.first - 1)
+    if before == "IN" or (before == "COPY" and code.key(reference.last + 1) != "("):
         raise hidden_use(f"this takes whole rows of {reference}, which has some")
     at = reference.last + 1
     at += code.key(at) == "*"
@@ -141,16 +209,18 @@ def _mentions(code: Code, places: Places, tables: list[_Table]) -> Iterator[tupl
     """Refuses each, but for the text of statements, which may be selected plainly."""
     postgresql = code.dialect.engine == "postgresql"
     defining = {table.reference.last for table in tables} | {table.alias for table in tables}
+    defining |= code.common_tables.keys()
+    reaches = [places.reach(table.reference.first) for table in tables]
     joins_by_name = "USING" in code.keys
     for at in range(len(code)):
         string_as_name = code.may_be_name(at) and (code.key(at - 1) == "." or joins_by_name)
-        labels = code.key(at - 1) == "AS" or code.key(at + 1) == "."
+        labels = code.key(at - 1) == "AS" or places.labels_a_call(at) or code.key(at + 1) == "."
         if labels or not (code.is_name(at) or string_as_name):
             continue
         name, qualifier = fold(code.name(at)), _qualifier(code, at)
-        for table in tables:
+        for table, reach in zip(tables, reaches, strict=True):
             guarded = table.guarded
-            if not table.could_be(qualifier):
+            if not table.could_be(qualifier) or not (at in reach or places.may_move(at)):
                 continue
             is_key = name in _ROW_IDS and name not in guarded.columns and not postgresql
             if guarded.statements and name in guarded.hidden & STATEMENT_COLUMNS:
@@ -164,6 +234,9 @@ def _mentions(code: Code, places: Places, tables: list[_Table]) -> Iterator[tupl
 
 def _is_whole_row(code: Code, at: int, table: _Table) -> bool:
     name = code.name(at)
+    if table.row_functions is not None:
+        bare = _qualifier(code, at) is None
+        return fold(name) in (table.names or ()) if bare else name in table.row_functions
     if name in table.guarded.columns:
         return False
     if _qualifier(code, at):  # `c.to_json` is to_json(c)
