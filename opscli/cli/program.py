@@ -49,7 +49,7 @@ def run(argv: Sequence[str], caller: Caller) -> int:
     except OpsError as error:
         outcome = gate.reject(error, line.command.name if line.command else None, caller)
         return report(outcome, _format_asked_for(line), caller)
-    display = CallerDisplay(caller, request.options.env, verbose=request.options.verbose)
+    display = CallerDisplay(caller, verbose=request.options.verbose)
     display.debug("request", command=request.command.name, write=request.options.applies)
     outcome = gate.submit(request, caller, display, _Opscli())
     display.clear()

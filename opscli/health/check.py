@@ -118,7 +118,8 @@ def _watched(access: ReadAccess, look: Callable[[], Report]) -> Report:
         while True:
             # The summary is among the data, just below.
             headline = f"{timestamp(time.time())}. Ctrl-C ends."
-            access.display.live(replace(_result(access, report), headline=headline))
+            shown = replace(_result(access, report), headline=headline, env=access.env.name)
+            access.display.live(shown)
             pause(_WATCH_PAUSE)
             report = look()
     except KeyboardInterrupt:

@@ -18,9 +18,9 @@ from opscli.health.survey import Probe, survey
 from opscli.hosts.command import Output
 from opscli.hosts.shell import Shell, shell_for
 from opscli.hosts.templates import fill, variables_of
+from opscli.managers import manager_for
+from opscli.managers.manager import State
 from opscli.safety.access import ReadAccess
-from opscli.services.managers import manager_for
-from opscli.services.managers.manager import State
 
 _STATUS_OF_STATE: Mapping[str, Status] = {"running": "ok", "unknown": "unknown"}
 

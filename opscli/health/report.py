@@ -7,7 +7,7 @@ from typing import Any, Literal
 
 from opscli.config.dependencies import Graph
 from opscli.errors import OpsError
-from opscli.services.managers.manager import State
+from opscli.managers.manager import State
 from opscli.wording import counted, listed
 
 Status = Literal["ok", "warning", "unknown", "critical"]

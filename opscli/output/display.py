@@ -14,9 +14,8 @@ _PROGRESS_LINES = 20  # more would scroll off a small terminal, where they canno
 
 
 class CallerDisplay:
-    def __init__(self, caller: Caller, env: str | None, *, verbose: bool) -> None:
+    def __init__(self, caller: Caller, *, verbose: bool) -> None:
         self._caller = caller
-        self._env = env
         self._verbose = verbose
         self._animated = caller.stderr.isatty() and caller.environ.get("TERM") != "dumb"
         self._subjects: dict[str, str] = {}
@@ -37,7 +36,7 @@ class CallerDisplay:
         if self._animated:
             from opscli.output.screen import as_table
 
-            lines = as_table(result, self._env, self._caller, self._caller.stderr).splitlines()
+            lines = as_table(result, result.env, self._caller, self._caller.stderr).splitlines()
             hidden = len(lines) - _PROGRESS_LINES
             with self._lock:
                 self._draw(lines[:_PROGRESS_LINES] + [f"… and {hidden} more lines"] * (hidden > 0))

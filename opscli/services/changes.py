@@ -11,10 +11,10 @@ from opscli.health.probe import service_probes
 from opscli.health.report import STATE
 from opscli.health.selection import readable
 from opscli.hosts.shell import shell_for
+from opscli.managers import manager_for
+from opscli.managers.manager import Verb
 from opscli.safety.access import ReadAccess, WriteAccess
 from opscli.safety.plan import Result, WritePlan
-from opscli.services.managers import manager_for
-from opscli.services.managers.manager import Verb
 from opscli.services.narration import explain_change
 from opscli.services.preflight import refuse_if_needed
 from opscli.services.selection import Place, select

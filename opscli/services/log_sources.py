@@ -13,11 +13,11 @@ from opscli.hosts.deadline import Deadline
 from opscli.hosts.fanout import fan_out
 from opscli.hosts.shell import shell_for
 from opscli.hosts.templates import fill, variables_of
+from opscli.managers import manager_for
+from opscli.managers.manager import LogSource
 from opscli.safety.access import ReadAccess
 from opscli.safety.redaction import redact_urls
 from opscli.services.log_times import newer_than
-from opscli.services.managers import manager_for
-from opscli.services.managers.manager import LogSource
 from opscli.wording import shortened
 
 MOST_FILES = 20

@@ -6,10 +6,10 @@ from opscli.config.dependencies import Graph
 from opscli.config.services import Service
 from opscli.health.probe import labelled_checks
 from opscli.hosts.shell import shell_for
+from opscli.managers import manager_for
+from opscli.managers.manager import Verb
 from opscli.safety.access import ReadAccess
 from opscli.safety.plan import Explanation
-from opscli.services.managers import manager_for
-from opscli.services.managers.manager import Verb
 from opscli.services.steps import ServiceStep
 from opscli.wording import listed
 

@@ -12,11 +12,11 @@ from opscli.health.report import HOST, Finding
 from opscli.health.selection import readable
 from opscli.health.survey import survey
 from opscli.hosts.deadline import Deadline
+from opscli.managers.manager import Verb
 from opscli.safety.access import WriteAccess
 from opscli.safety.plan import Result
 from opscli.services.lock import Lock, locked
 from opscli.services.logs import tail
-from opscli.services.managers.manager import Verb
 from opscli.services.preflight import refuse_if_needed
 from opscli.services.steps import ServiceStep
 from opscli.services.transition import Outcome, change, obstacle, wait_until

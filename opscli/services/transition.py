@@ -17,9 +17,9 @@ from opscli.health.survey import look_within, survey
 from opscli.hosts.command import HostCommand
 from opscli.hosts.deadline import Deadline, pause
 from opscli.hosts.shell import shell_for
+from opscli.managers import manager_for
+from opscli.managers.manager import State, Verb
 from opscli.safety.access import ReadAccess, WriteAccess
-from opscli.services.managers import manager_for
-from opscli.services.managers.manager import State, Verb
 from opscli.units import Duration
 from opscli.wording import shortened
 

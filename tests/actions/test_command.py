@@ -4,7 +4,7 @@ import signal
 
 import pytest
 
-from tests.support.supervisor import eventually
+from tests.support.waiting import eventually
 
 RUN = ("actions", "run", "--env", "dev", "it")
 

@@ -9,7 +9,7 @@ import sys
 import pytest
 
 from tests.support.broker import OPSCLI, is_alive
-from tests.support.supervisor import eventually
+from tests.support.waiting import eventually
 
 ENDLESS = "WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n) SELECT count(*) FROM n"
 on_sqlite = pytest.mark.parametrize("engine", ["sqlite"])

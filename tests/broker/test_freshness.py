@@ -7,7 +7,7 @@ import pytest
 
 from tests.support.broker import OPSCLI, copy_package, is_alive
 from tests.support.databases import PASSWORD
-from tests.support.supervisor import eventually
+from tests.support.waiting import eventually
 
 on_sqlite = pytest.mark.parametrize("engine", ["sqlite"])
 on_postgresql = pytest.mark.parametrize("engine", ["postgresql"])

@@ -14,7 +14,7 @@ import pytest
 from opscli import pool
 from opscli.broker import address, launch, resident, wire
 from tests.support.broker import OPSCLI, is_alive
-from tests.support.supervisor import eventually
+from tests.support.waiting import eventually
 
 linux_only = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 

@@ -21,7 +21,6 @@ import pytest
 from tests.support.broker import copy_package
 from tests.support.databases import PASSWORD
 from tests.support.ssh import Fleet
-from tests.support.supervisor import eventually
 
 pytestmark = pytest.mark.skipif(os.getuid() != 0, reason="only root can create accounts")
 
@@ -52,6 +51,7 @@ command = ["id"]
 FORWARD_EVERYTHING = """
 import os, sys
 from opscli.broker import client
+from tests.support.waiting import eventually
 path = os.environ["OPSCLI_BROKER"]
 sys.exit(client._call(path, sys.argv[1:], os.getcwdb(), dict(os.environb), 30))
 """

@@ -12,7 +12,7 @@ from contextlib import suppress
 
 import pytest
 
-from tests.support.supervisor import eventually
+from tests.support.waiting import eventually
 
 pytestmark = pytest.mark.parametrize("engine", ["postgresql"])
 

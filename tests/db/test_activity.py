@@ -1,7 +1,7 @@
 import pytest
 
 from tests.support.databases import SERVER_ENGINES
-from tests.support.sessions import eventually
+from tests.support.waiting import eventually
 
 on_servers = pytest.mark.parametrize("engine", SERVER_ENGINES)
 HIDING = '[read]\nallow = ["*"]\nhide = ["stock.note"]'

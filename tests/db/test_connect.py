@@ -20,7 +20,7 @@ from tests.support.databases import (
     unprivileged,
     unused_port,
 )
-from tests.support.supervisor import eventually
+from tests.support.waiting import eventually
 
 servers = pytest.mark.parametrize("engine", SERVER_ENGINES)
 postgresql = pytest.mark.parametrize("engine", ["postgresql"])

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.support.sessions import eventually
+from tests.support.waiting import eventually
 
 on_sqlite = pytest.mark.parametrize("engine", ["sqlite"])
 READ_ALL = '[read]\nallow = ["*"]\n'

@@ -3,7 +3,7 @@ import pymysql
 import pytest
 
 from tests.support.databases import PASSWORD, SERVER_ENGINES
-from tests.support.sessions import eventually
+from tests.support.waiting import eventually
 
 on_servers = pytest.mark.parametrize("engine", SERVER_ENGINES)
 HIDING = '[read]\nallow = ["*"]\nhide = ["customers.pin", "tokens.*"]'

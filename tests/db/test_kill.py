@@ -3,7 +3,7 @@ import shlex
 import pytest
 
 from tests.support.databases import PASSWORD, SERVER_ENGINES
-from tests.support.sessions import eventually
+from tests.support.waiting import eventually
 
 pytestmark = pytest.mark.parametrize("engine", SERVER_ENGINES)
 

@@ -6,7 +6,7 @@ import sys
 import pytest
 
 from tests.support.databases import SERVER_ENGINES, series
-from tests.support.supervisor import eventually
+from tests.support.waiting import eventually
 
 ENDLESS = (
     "SELECT count(*) AS endless FROM nums a, nums b, nums c, nums d WHERE a.n + b.n > c.n - d.n"

@@ -6,7 +6,7 @@ from contextlib import closing
 import pytest
 
 from tests.support.databases import ADMIN, PASSWORD, SERVER_ENGINES, Server, program
-from tests.support.sessions import eventually
+from tests.support.waiting import eventually
 
 
 def mysql_replica(database, replica):

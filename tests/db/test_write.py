@@ -6,7 +6,7 @@ from contextlib import suppress
 import pytest
 
 from tests.support.databases import PASSWORD, SERVER_ENGINES, series
-from tests.support.supervisor import eventually
+from tests.support.waiting import eventually
 
 POLICY = '[ceilings]\nwrite_rows = 50\n[read]\nallow = ["*"]\n[write]\ndefault = "ask"\n'
 servers = pytest.mark.parametrize("engine", SERVER_ENGINES)

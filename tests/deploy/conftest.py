@@ -12,7 +12,8 @@ from pathlib import Path
 
 import pytest
 
-from tests.support.supervisor import eventually, fetch
+from tests.support.supervisor import fetch
+from tests.support.waiting import eventually
 
 POINT = """#!/bin/sh
 echo "$TEST_HOST $1" >>"$HOME/../../visits"

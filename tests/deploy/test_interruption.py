@@ -7,7 +7,7 @@ import signal
 
 import pytest
 
-from tests.support.supervisor import eventually
+from tests.support.waiting import eventually
 
 STEPS = ["lock", "upload", "prepare", "migrate", "drain", "switch", "restart", "undrain", "prune"]
 

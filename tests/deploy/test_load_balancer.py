@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from tests.support.supervisor import eventually, fetch
+from tests.support.supervisor import fetch
 
 # No retries and no health checks: only the hooks keep requests away from a restarting host.
 CONFIG = """global
@@ -25,6 +25,7 @@ listen api
 """
 HOOK = """#!{python} -IS
 import os, socket, sys, time
+from tests.support.waiting import eventually
 
 def ask(command):
     with socket.socket(socket.AF_UNIX) as admin:

@@ -13,7 +13,7 @@ from opscli.errors import Invalid, LimitReached, OutcomeUnknown, Refused, Unreac
 from opscli.hosts.command import HostCommand
 from opscli.hosts.deadline import Deadline
 from opscli.hosts.fanout import fan_out
-from tests.support.supervisor import eventually
+from tests.support.waiting import eventually
 
 AWKWARD = ["", "a b", "it's", '"', "\\", "\\n", "a\nb\n", "$HOME", "`id`", "!!", "-n", "*", "éāĈ😀"]
 

@@ -15,7 +15,7 @@ from opscli.hosts.command import HostCommand
 from opscli.hosts.fanout import fan_out
 from opscli.hosts.shell import shell_for
 from tests.support.ssh import keygen
-from tests.support.supervisor import eventually
+from tests.support.waiting import eventually
 
 WHO = HostCommand(effect="read", script='printf %s "$TEST_HOST"')
 

@@ -5,7 +5,7 @@ import pytest
 from opscli.errors import LimitReached
 from opscli.hosts.command import HostCommand
 from opscli.hosts.shell import shell_for
-from tests.support.supervisor import eventually
+from tests.support.waiting import eventually
 
 pytestmark = pytest.mark.vm
 

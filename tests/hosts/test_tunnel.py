@@ -7,7 +7,7 @@ import pytest
 
 from opscli.hosts.tunnel import open_tunnel, tunnel_key
 from tests.support.databases import ADMIN, PASSWORD
-from tests.support.supervisor import eventually
+from tests.support.waiting import eventually
 
 
 def test_only_this_process_gets_through_the_port(ssh, open_shell):

@@ -4,7 +4,7 @@ import time
 import pytest
 
 from tests.support.shop import FIX, INVENTORY, READ_ALL, execute, fixes
-from tests.support.supervisor import eventually
+from tests.support.waiting import eventually
 
 WRITE = ("--write", "db", "query", "--env", "prod")
 APPROVE = READ_ALL + '[write]\ndefault = "approve"\n[approvals]\n'

@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from opscli.services import lock_scripts
-from tests.support.supervisor import eventually
+from tests.support.waiting import eventually
 
 INVENTORY = """project = "shop"
 [services.api]

@@ -13,7 +13,7 @@ import pytest
 
 from opscli.broker import address, launch, wire
 from tests.support.project import OPSCLI
-from tests.support.supervisor import eventually
+from tests.support.waiting import eventually
 
 
 def ask(path, question=wire.STATUS):

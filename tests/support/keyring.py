@@ -7,7 +7,7 @@ import tempfile
 
 import pytest
 
-from tests.support.supervisor import eventually
+from tests.support.waiting import eventually
 
 
 class RealKeyring:

@@ -1,21 +1,12 @@
 """Outside sessions that hold locks and wait for them, and accounts with few privileges."""
 
 import threading
-import time
 from contextlib import suppress
 
 import pytest
 
 from tests.support.databases import PASSWORD
-
-
-def eventually(look, seconds=30):
-    """The first true value of `look()`."""
-    deadline = time.monotonic() + seconds
-    while not (found := look()):
-        assert time.monotonic() < deadline, "it never happened"
-        time.sleep(0.02)
-    return found
+from tests.support.waiting import eventually
 
 
 class OutsideSession:

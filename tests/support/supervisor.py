@@ -15,7 +15,6 @@ import socket
 import subprocess
 import sys
 import tempfile
-import time
 import urllib.request
 from dataclasses import dataclass
 from pathlib import Path
@@ -25,6 +24,7 @@ import pytest
 
 APPLICATION = r"""
 import os, signal, socketserver, sys, threading, time
+from tests.support.waiting import eventually
 
 port, folder, *needed_ports = sys.argv[1:]
 os.chdir(folder)
@@ -67,19 +67,6 @@ if read("die_after"):
 time.sleep(float(read("start_after", "0")))
 Server(("127.0.0.1", int(port)), Handler).serve_forever()
 """
-
-
-def eventually(condition, seconds=30):
-    """Waits until `condition()` is true and raises no OSError, and returns its value."""
-    deadline = time.monotonic() + seconds
-    while True:
-        try:
-            if value := condition():
-                return value
-        except OSError:
-            pass
-        assert time.monotonic() < deadline, "it never happened"
-        time.sleep(0.05)
 
 
 def fetch(port, path="/"):

@@ -16,7 +16,7 @@ from opscli.db.engines.sqlite import SqliteLink
 from opscli.db.engines.transaction import Transaction
 from opscli.db.session import SqlError
 from tests.support.databases import ADMIN, PASSWORD, SERVER_ENGINES, series
-from tests.support.supervisor import eventually
+from tests.support.waiting import eventually
 
 
 @pytest.fixture

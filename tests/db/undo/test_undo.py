@@ -6,7 +6,7 @@ import threading
 import pytest
 
 from tests.support.databases import PASSWORD, SERVER_ENGINES
-from tests.support.sessions import eventually
+from tests.support.waiting import eventually
 
 MYSQL = ["mysql", "mariadb"]
 

@@ -6,10 +6,10 @@ from opscli.config.services import Service, Supervisor, Systemd
 from opscli.errors import Invalid
 from opscli.hosts.shell import Shell
 from opscli.hosts.templates import fill, variables_of
-from opscli.services.managers.manager import Manager
-from opscli.services.managers.plain import PlainManager
-from opscli.services.managers.supervisor import SupervisorManager
-from opscli.services.managers.systemd import SystemdManager
+from opscli.managers.manager import Manager
+from opscli.managers.plain import PlainManager
+from opscli.managers.supervisor import SupervisorManager
+from opscli.managers.systemd import SystemdManager
 
 
 def manager_for(service: Service, shell: Shell) -> Manager:

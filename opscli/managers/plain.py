@@ -6,7 +6,7 @@ from opscli.config.services import PlainCommands
 from opscli.hosts.command import HostCommand, Output
 from opscli.hosts.shell import Shell
 from opscli.hosts.templates import fill, variables_of
-from opscli.services.managers.manager import LogSource, State, Verb, sudo_refused, unknown
+from opscli.managers.manager import LogSource, State, Verb, sudo_refused, unknown
 
 # The command comes on stdin, so that `pkill -f NAME` does not find it in a process's arguments.
 # A daemon that it leaves inherits its output, and would die of SIGPIPE once the session ends: the

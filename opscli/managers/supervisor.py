@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 from opscli.config.services import Supervisor
 from opscli.hosts.command import HostCommand, Output
+from opscli.managers.manager import LogSource, Phase, State, Verb, unknown
 from opscli.safety.plan import Effect
-from opscli.services.managers.manager import LogSource, Phase, State, Verb, unknown
 
 _PHASES: dict[str, Phase] = {
     "RUNNING": "running",
