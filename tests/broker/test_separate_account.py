@@ -21,6 +21,7 @@ import pytest
 from tests.support.broker import copy_package
 from tests.support.databases import PASSWORD
 from tests.support.ssh import Fleet
+from tests.support.waiting import eventually
 
 pytestmark = pytest.mark.skipif(os.getuid() != 0, reason="only root can create accounts")
 
@@ -51,7 +52,6 @@ command = ["id"]
 FORWARD_EVERYTHING = """
 import os, sys
 from opscli.broker import client
-from tests.support.waiting import eventually
 path = os.environ["OPSCLI_BROKER"]
 sys.exit(client._call(path, sys.argv[1:], os.getcwdb(), dict(os.environb), 30))
 """

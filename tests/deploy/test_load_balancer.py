@@ -9,6 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from tests.support.supervisor import fetch
+from tests.support.waiting import eventually
 
 # No retries and no health checks: only the hooks keep requests away from a restarting host.
 CONFIG = """global
@@ -25,7 +26,6 @@ listen api
 """
 HOOK = """#!{python} -IS
 import os, socket, sys, time
-from tests.support.waiting import eventually
 
 def ask(command):
     with socket.socket(socket.AF_UNIX) as admin:

@@ -22,9 +22,10 @@ from xmlrpc.client import Fault, ServerProxy, Transport
 
 import pytest
 
+from tests.support.waiting import eventually
+
 APPLICATION = r"""
 import os, signal, socketserver, sys, threading, time
-from tests.support.waiting import eventually
 
 port, folder, *needed_ports = sys.argv[1:]
 os.chdir(folder)
