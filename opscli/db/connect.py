@@ -32,7 +32,8 @@ def reader(
     spare = access.resources.once(("database", login), partial(_spare_links, access, login))
     link = _resumed(spare, login, seconds) or _begun(access, login, "read", seconds)
     try:
-        yield Transaction(database, link, seconds)
+        with _placed_hints(access, database):
+            yield Transaction(database, link, seconds)
     finally:
         if link.reset():
             spare.append(link)
@@ -57,10 +58,31 @@ def writer(
     login = _login(access, database, writes=True)
     link = _begun(access, login, "write" if transaction else "autocommit", seconds)
     try:
-        yield WriteTransaction(database, link, seconds)
+        with _placed_hints(access, database):
+            yield WriteTransaction(database, link, seconds)
     finally:
         link.reset()
         link.close()
+
+
+def place_of(access: ReadAccess, database: Database) -> str:
+    """The options that point a command at this database."""
+    several = len(access.env.databases) > 1
+    return f"--env {access.env.name}{f' --db {database.name}' if several else ''}"
+
+
+@contextmanager
+def _placed_hints(access: ReadAccess, database: Database) -> Iterator[None]:
+    """An engine knows no environment, and its hints would look at the default one."""
+    try:
+        yield
+    except OpsError as error:
+        for command, place in (
+            ("opscli db activity", place_of(access, database)),
+            ("opscli health", f"--env {access.env.name}"),
+        ):
+            error.hint = error.hint.replace(f"`{command}`", f"`{command} {place}`")
+        raise
 
 
 def _login(access: ReadAccess, database: Database, *, writes: bool) -> Login:

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Sequence
 
-from opscli.db.connect import reader
+from opscli.db.connect import place_of, reader
 from opscli.db.lexer import name_of, tokenize
 from opscli.db.schema.catalog import Table, columns_of, within_reach
 from opscli.db.session import Session
@@ -18,14 +18,14 @@ _UNKNOWN_TABLE = re.compile(
     r"Table '(.+?)' doesn't exist"
     r"|Unknown table '(.+?)'"
     r'|(?:relation|table|view) "(.+?)" does not exist'
-    r"|no such table: (.+)"
+    r"|(?:no such table:|there is no table) (.+)"
 )
 _UNKNOWN_COLUMN = re.compile(
     r"Unknown column '(.+?)' in"
     r'|column "(.+?)"(?: of relation ".+?")? does not exist'
     r"|column (\S+) does not exist"
     r'|no such column: "?([^"\n]+)'
-    r"|has no column named (.+)"
+    r"|has no column (?:named )?(.+)"
 )
 
 
@@ -36,14 +36,13 @@ def nearest_names(access: ReadAccess, database: str, sql: str, message: str) -> 
     if not found or access.policy.decide_read("db.describe", [database]).verdict != "allow":
         return None
     name = next(filter(None, found.groups()))
-    where = f"--env {access.env.name}" + (
-        f" --db {database}" if len(access.env.databases) > 1 else ""
-    )
+    target = access.env.database(database)
     try:
         seconds = min(access.limits.timeout, _SECONDS)
-        with reader(access, access.env.database(database), timeout=seconds) as session:
+        with reader(access, target, timeout=seconds) as session:
             if column:
                 return _column_hint(session, sql, name.rpartition(".")[2])
+            where = place_of(access, target)
             return f"{_table_hint(session, name)}List them: opscli db tables {where}"
     except OpsError:
         return None

@@ -133,16 +133,18 @@ def _write_plan(access: ReadAccess, write: Write, declared: bool) -> WritePlan:
 
     def preview() -> WritePlan:
         from opscli.db.preview import preview_write
+        from opscli.db.undo.record import too_large
 
         found = preview_write(access, write.database, write.statements, undo=write.undo)
-        pinned = write
+        pinned, refusal = write, None
         if found.affected is not None and first.effect == "rows":
             if write.expect_rows is None:
                 pinned = replace(write, expect_rows=found.affected)
-            if refusal := pinned.refusal(access, found.affected, found.affected):
-                if access.options.applies:  # no one should be asked to approve it
-                    raise refusal
-                access.warn(f"As things stand this would be refused. {refusal.message}")
+            refusal = pinned.refusal(access, found.affected, found.affected + found.cascaded)
+        if refusal := refusal or (too_large() if found.too_large_to_save else None):
+            if access.options.applies:  # no one should be asked to approve it
+                raise refusal
+            access.warn(f"As things stand this would be refused. {refusal.message} {refusal.hint}")
         return replace(
             plan,
             run=lambda granted: _run(granted, pinned),

@@ -38,10 +38,16 @@ def guarded_read(
         with_nearest_names(access, database, sql),
         reader(access, database, timeout=timeout) as session,
     ):
-        statement = require_read(session, bind(sql, params or {}, session.dialect), access.policy)
-        mask = masking(session, statement, access.policy)
+        statement, mask = judged_read(access, session, sql, params or {})
         with _masked(session, statement, mask, most_rows, ROW_BYTES) as stream:
             yield stream
+
+
+def judged_read(
+    access: ReadAccess, session: Session, sql: str, params: Params
+) -> tuple[Statement, Mask]:
+    statement = require_read(session, bind(sql, params, session.dialect), access.policy)
+    return statement, masking(session, statement, access.policy)
 
 
 def read_result(

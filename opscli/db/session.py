@@ -30,6 +30,7 @@ Row = Sequence[Cell]
 Kind = Literal["text", "integer", "decimal", "float", "boolean", "binary", "dynamic"]
 
 ROW_BYTES = 8_000_000
+_DENIED = ("1044", "1142", "1143", "1227", "1370", "42501")
 
 
 class InvalidText(bytes):
@@ -40,9 +41,6 @@ class InvalidText(bytes):
 class Column:
     name: str
     kind: Kind  # dates, JSON and the like are "text"; every SQLite column is "dynamic"
-    # Where the server says that it comes from: (schema, table, column) on MySQL and MariaDB,
-    # (table oid, column number) on PostgreSQL. None for an expression, and on SQLite.
-    origin: tuple[str, str, str] | tuple[int, int] | None = None
 
 
 @dataclass
@@ -52,6 +50,7 @@ class Stream:
     # Rows that a write matched. Known once `batches` is exhausted.
     affected: int = 0
     changed: int | None = None  # of those, how many an UPDATE altered; MySQL and MariaDB say
+    warnings: int = 0  # how many MySQL or MariaDB has waiting
 
 
 @dataclass(frozen=True)
@@ -63,17 +62,25 @@ class Outcome:
     columns: Sequence[Column] = ()
     rows: Sequence[Row] = ()
     truncated: bool = False
+    warnings: Sequence[str] = ()  # the first few, such as that a value was cut to fit
 
 
 class SqlError(Failed):
     @classmethod
     def of(cls, number: str, text: str, hint: str | None = None) -> Self:
-        return cls("sql_error", text, hint or "Correct the statement.", server_code=number)
+        usual = "Correct the statement."
+        if number in _DENIED:
+            usual = "This account lacks a privilege: ask the database's administrator for it."
+        return cls("sql_error", text, hint or usual, server_code=number)
 
     @property
     def number(self) -> str:
         """The server's: "1146" on MySQL, "42P01" on PostgreSQL, "SQLITE_ERROR"."""
         return str(self.details["server_code"])
+
+    @property
+    def denied(self) -> bool:
+        return self.number in _DENIED
 
 
 class Session(Protocol):
@@ -155,3 +162,11 @@ class WriteSession(Session, Protocol):
 
     def rollback(self) -> bool:
         """False if the server kept changes that it cannot take back, as in a MyISAM table."""
+
+
+def account_of(session: Session) -> str:
+    """The session's own account, as GRANT spells it."""
+    name: str = session.fetch("SELECT current_user")[0][0]
+    if session.engine == "postgresql":
+        return session.quote(name)
+    return "@".join(map(session.literal, name.rsplit("@", 1)))

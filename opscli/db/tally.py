@@ -98,10 +98,11 @@ class MysqlTally:
         self._foreseen = effects.cascaded(self._tables, statement, self._most)
         self.cascaded += self._foreseen
         self._mark = None
-        if statement.effect == "admin" or any(
-            table.triggers or table.is_view or not table.triggers_known
-            for table in effects.written(self._tables, statement)
-        ):
+        tables = effects.written(self._tables, statement)
+        fires = any(it.triggers or it.is_view or not it.triggers_known for it in tables)
+        # Only on MySQL is asking slow enough to be worth avoiding.
+        asks = self._session.engine == "mariadb" or statement.effect == "admin"
+        if asks or fires or statement.sources[1:]:
             self._mark = self._cost_of_asking + mysql_counters(self._session)
 
     def after(self, statement: Statement, affected: int) -> None:
@@ -112,9 +113,9 @@ class MysqlTally:
             if statement.effect == "admin" or statements_in(counted):
                 rows = sum(counted[f"Handler_{each}"] for each in ("write", "update", "delete"))
                 touched = max(touched, rows if self._counts_cascades else rows + self._foreseen)
-                own = affected if statement.verb == "DELETE" else 0
-                self._nested_update |= bool(counted["Handler_update"])
-                self._nested_delete |= counted["Handler_delete"] > own
+                own = Counter({statement.verb: affected})
+                self._nested_update |= counted["Handler_update"] > own["UPDATE"]
+                self._nested_delete |= counted["Handler_delete"] > own["DELETE"]
         self._touched += touched
 
     def total(self, affected: int) -> int:

@@ -13,16 +13,16 @@ from opscli.db.hidden import Mask
 from opscli.db.lexer import tokenize
 from opscli.db.read import Page, with_masked_errors
 from opscli.db.session import Outcome, SqlError, WriteSession
-from opscli.db.tally import Tally
 from opscli.db.values import shown
 from opscli.errors import Failed, Interrupted, OpsError, OutcomeUnknown, Refused
 from opscli.safety.access import ReadAccess, WriteAccess
 from opscli.safety.plan import Result
-from opscli.wording import counted, listed
+from opscli.wording import counted, listed, shortened
 
 if TYPE_CHECKING:
     from opscli.db.undo.recorder import Recorder
 
+_MOST_WARNINGS = 3
 _ROW_VERBS = {"INSERT", "UPDATE", "DELETE", "REPLACE", "MERGE"}
 # On MySQL and MariaDB anything else commits by itself or, as CALL, is free to.
 _INSIDE_MYSQL_TRANSACTIONS = _ROW_VERBS | {"SELECT", "DO", "LOAD"}
@@ -103,6 +103,7 @@ class _Attempt:
     affected: int = 0
     # Tables, written by the statements sent so far, that keep a change whatever follows.
     unprotected: list[str] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
     page: Page | None = None
     recorder: "Recorder | None" = None
     result: Result | None = None
@@ -118,6 +119,8 @@ class _Attempt:
             if self.committing and isinstance(error, KeyboardInterrupt):
                 raise
             return self._failed(session, error)
+        for text in self.warnings[:_MOST_WARNINGS]:
+            self.access.warn(f"The write is committed. The server warned: {shortened(text, 200)}")
         if self.page and self.page.truncated:
             self.access.warn("The write is committed. The rows that it returned were cut.")
         self.result = Result(
@@ -128,17 +131,24 @@ class _Attempt:
         return self.result
 
     def _apply(self, session: WriteSession) -> dict[str, Any]:
-        write, access = self.write, self.access
+        # Imported here, since every read loads this module.
+        from opscli.db.preview.catalog import Tables
+        from opscli.db.tally import MysqlTally, Tally
+
+        write, access, tables = self.write, self.access, Tables(session)
         self._check_quoting(session)
         most = access.policy.ceilings.write_rows
-        tally = Tally(session, most) if write.counts_rows else None
+        tally: Tally | MysqlTally | None = None
+        if write.counts_rows:
+            mysql = session.dialect.mysql_family
+            tally = MysqlTally(session, tables, most) if mysql else Tally(session)
         unprotected = [tally.non_transactional(each) if tally else [] for each in write.statements]
         if any(unprotected):
             self._check_beforehand(sorted(set().union(*unprotected)))
         if write.undo and write.statements[0].effect == "rows":
             from opscli.db.undo.recorder import Recorder
 
-            self.recorder = Recorder(access, session, write.statements)
+            self.recorder = Recorder(access, session, tables, write.statements)
         deadline = monotonic() + access.limits.timeout
         for index, statement in enumerate(write.statements):
             if tally:
@@ -146,10 +156,11 @@ class _Attempt:
                 if tally.cascaded > most:
                     self._check(tally.cascaded + self.affected)
             self.unprotected += unprotected[index]
+            earlier = self.affected
             with with_masked_errors(write.masks[index]):
                 self._note(index, self._send(session, index, deadline))
             if tally:
-                tally.after()
+                tally.after(statement, self.affected - earlier)
                 if self.affected > most:
                     self._check(self.affected)
         with with_masked_errors(write.masks[-1]):
@@ -208,6 +219,8 @@ class _Attempt:
             raise
 
     def _note(self, index: int, outcome: Outcome) -> None:
+        if self.write.statements[index].effect == "rows":
+            self.warnings += map(self.write.masks[index].message, outcome.warnings)
         if self.write.statements[index].verb in _ROW_VERBS or not outcome.columns:
             self.affected += outcome.affected
         if not outcome.columns:

@@ -129,3 +129,10 @@ def test_a_stopped_export_leaves_nothing_that_looks_whole(shop, stop):
 @on_sqlite
 def test_a_terminal_shows_progress(shop):
     assert " MB" in shop.terminal("db", "export", many(5)).stdout
+
+
+@on_sqlite
+def test_a_dry_run_refuses_what_the_export_would(shop):
+    assert shop.call("db", "export", "--dry-run", "DELETE FROM notes").code == 3
+    assert shop.call("db", "export", "--dry-run", "SELECT * FROM notes").code == 0
+    assert files(shop) == []

@@ -43,7 +43,7 @@ def test_terminating_an_idle_blocker_rolls_it_back_and_frees_its_waiter(
     eventually(lambda: project.call("db", "activity").data["root_blockers"])
     refused = kill(blocker.id, write=True)
     assert (refused.code, refused.error["code"]) == (3, "nothing_to_cancel")
-    plan = kill(blocker.id, "--terminate", "--dry-run")
+    plan = project.call(*refused.error["hint"].split()[1:])
     assert plan.data["victim"]["blocks"] == 1
     assert apply(project, plan).data["stopped"] is True
     assert waiter.finished()
@@ -89,6 +89,10 @@ def test_an_account_that_cannot_see_or_kill_is_told_the_grant(
         reply = kill(victim.id, write=True)
         assert reply.error["code"] == code
         assert victim.thread.is_alive()
-        database.run(reply.error["hint"].partition(". ")[0])
+        database.run(reply.error["hint"])
+    administrator = outsider().sleep()
+    if database.engine != "mariadb":  # where the same grant is enough
+        hint = kill(administrator.id, write=True).error["hint"]
+        assert ("SYSTEM_USER" if database.engine == "mysql" else "superuser") in hint
     assert kill(victim.id, write=True).data["stopped"] is True
     assert victim.finished()

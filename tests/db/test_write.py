@@ -224,3 +224,76 @@ def test_a_write_account_that_reads_quotes_differently_is_refused(project, write
     project.configure(database.inventory() + account, POLICY)
     reply = write("UPDATE items SET qty = length('\\') WHERE id = 1 --')")
     assert (reply.error["code"], total(database)) == ("quoting_differs", 0)
+
+
+@pytest.fixture
+def plain_writer(project, write, database):
+    """An account that may change rows, and so cannot see MySQL's triggers."""
+    user = f"plain_{database.name}"
+    database.run(
+        f"CREATE USER {user} IDENTIFIED BY '{PASSWORD}';"
+        f"GRANT SELECT, INSERT, UPDATE, DELETE ON {database.name}.* TO {user};"
+        "CREATE TABLE events (n INT)"
+    )
+    project.configure(database.inventory(user=user), POLICY)
+
+
+PARTS = """CREATE TABLE parts (id INT PRIMARY KEY, item INT,
+        FOREIGN KEY (item) REFERENCES items (id) ON DELETE CASCADE);
+    INSERT INTO parts SELECT id, CASE WHEN id <= 60 THEN 1 ELSE 2 END FROM items;"""
+ON_EVENT = "CREATE TRIGGER t AFTER INSERT ON events FOR EACH ROW"
+
+
+@mysql_family
+def test_a_trigger_that_the_account_cannot_see_counts_too(write, database, plain_writer):
+    database.run(f"{ON_EVENT} UPDATE items SET qty = 1 WHERE id <= NEW.n")
+    assert write("INSERT INTO events VALUES (60)").error["code"] == "too_many_rows"
+    script = "INSERT INTO events VALUES (30); DELETE FROM items WHERE id > 70"
+    assert write(script).error["code"] == "too_many_rows"
+    assert total(database) == 0
+    assert write("INSERT INTO events VALUES (10)").data["touched"] == 11
+
+
+@mysql_family
+def test_cascades_that_a_trigger_sets_off_count_too(write, database, plain_writer):
+    database.run(f"{PARTS} {ON_EVENT} DELETE FROM items WHERE id = NEW.n")
+    assert write("INSERT INTO events VALUES (0)").code == 0
+    reply = write("INSERT INTO events VALUES (1)")
+    if database.engine == "mariadb":
+        assert reply.error["code"] == "cannot_count_rows"
+        database.run(reply.error["hint"])
+        reply = write("INSERT INTO events VALUES (1)")
+    assert reply.error["code"] == "too_many_rows"
+    assert database.value("SELECT count(*) FROM parts") == 100
+    assert write("INSERT INTO events VALUES (2)").data["touched"] == 42
+
+
+@mysql_family
+def test_a_cascade_beside_a_trigger_is_counted_once(write, database):
+    database.run(
+        f"{PARTS} CREATE TABLE events (n INT);"
+        "CREATE TRIGGER t AFTER DELETE ON items FOR EACH ROW INSERT INTO events VALUES (1)"
+    )
+    assert write("DELETE FROM items WHERE id = 2").data["touched"] == 42
+
+
+@mysql_family
+def test_a_value_that_the_server_cut_to_fit_is_reported(write):
+    reply = write("UPDATE IGNORE items SET qty = 99999999999 WHERE id = 1")
+    assert "Out of range value for column 'qty'" in reply.json["warnings"][0]
+    assert "warnings" not in write("UPDATE items SET qty = 1 WHERE id = 1").json
+
+
+@mysql_family
+def test_a_missing_privilege_is_not_blamed_on_the_statement(write, plain_writer):
+    assert "privilege" in write("DROP TABLE events").error["hint"]
+
+
+@pytest.mark.parametrize("engine", ["postgresql"])
+def test_a_timeout_points_to_the_activity_of_its_own_environment(project, write, database):
+    database.connect().execute("BEGIN; LOCK items")
+    for reply in (
+        write("--timeout", "200ms", "DELETE FROM items WHERE id = 1"),
+        project.call("db", "query", "--timeout", "200ms", "SELECT * FROM items"),
+    ):
+        assert "`opscli db activity --env dev`" in reply.error["hint"]

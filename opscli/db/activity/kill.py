@@ -8,10 +8,10 @@ from typing import Any
 from opscli.config.databases import Database
 from opscli.db.activity import mysql, postgresql
 from opscli.db.activity.report import blocked_through, described, look
-from opscli.db.activity.snapshot import Client, Snapshot, account_of, require_server
+from opscli.db.activity.snapshot import Client, Snapshot, require_server
 from opscli.db.activity.statements import shown_statement
-from opscli.db.connect import reader, writer
-from opscli.db.session import Session, SqlError, WriteSession
+from opscli.db.connect import place_of, reader, writer
+from opscli.db.session import Session, SqlError, WriteSession, account_of
 from opscli.errors import Failed, Invalid, OpsError, OutcomeUnknown, Refused
 from opscli.safety.access import ReadAccess, WriteAccess
 from opscli.safety.plan import Explanation, Plan, Result, Step, WritePlan
@@ -93,8 +93,10 @@ class _Kill:
         if not self.terminate and client.state.startswith("idle"):
             raise Refused(
                 "nothing_to_cancel",
-                f"Session {self.number} is {client.state}: cancelling would release nothing.",
-                "Add --terminate to end the session and roll back its transaction.",
+                f"Session {self.number} is {client.state}: cancelling would release nothing. "
+                "--terminate ends the session and rolls back its transaction.",
+                f"opscli db kill {place_of(access, self.database)} "
+                f"--terminate --dry-run {self.number}",
             )
         blocks = len(blocked_through(snapshot.clients, self.number))
         return _Victim(client, server, fingerprint, described(access, client, blocks))
@@ -124,7 +126,7 @@ class _Kill:
         return Refused("victim_changed", message, self._look_again(access))
 
     def _look_again(self, access: ReadAccess) -> str:
-        return f"opscli db activity --env {access.env.name} --db {self.database.name}"
+        return f"opscli db activity {place_of(access, self.database)}"
 
     def _run(self, access: WriteAccess) -> Result:
         require_server(self.database, "sessions")
@@ -163,7 +165,8 @@ class _Kill:
             if error.number in _GONE:
                 raise self._changed(access, "has finished") from error
             if error.number in _NOT_PERMITTED:
-                raise Failed("kill_denied", error.message, _grant(session)) from error
+                message = f"{error.message.rstrip('.')}. Nothing was killed."
+                raise Failed("kill_denied", message, _grant(session)) from error
             raise
         except Refused:
             raise
@@ -211,9 +214,13 @@ def _who(victim: _Victim) -> str:
 
 
 def _grant(session: Session) -> str:
-    privilege = {
-        "postgresql": "pg_signal_backend",
-        "mysql": "CONNECTION_ADMIN ON *.*",
-        "mariadb": "CONNECTION ADMIN ON *.*",
-    }[session.engine]
-    return f"GRANT {privilege} TO {account_of(session)}. A superuser's session takes a superuser."
+    account = account_of(session)
+    if session.engine == "postgresql":
+        if session.fetch("SELECT pg_has_role('pg_signal_backend', 'USAGE')")[0][0]:
+            return "A superuser's session takes a superuser."
+        return f"GRANT pg_signal_backend TO {account}"
+    if session.engine == "mariadb":
+        return f"GRANT CONNECTION ADMIN ON *.* TO {account}"
+    # An administrator's session takes SYSTEM_USER as well.
+    held = any("CONNECTION_ADMIN" in line for (line,) in session.fetch("SHOW GRANTS"))
+    return f"GRANT {'SYSTEM_USER' if held else 'CONNECTION_ADMIN'} ON *.* TO {account}"

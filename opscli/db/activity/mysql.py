@@ -5,9 +5,9 @@ import time
 from typing import Any
 
 from opscli.db.activity.metadata_locks import MetadataLock, waits
-from opscli.db.activity.snapshot import Client, Gap, Replication, Snapshot, account_of
+from opscli.db.activity.snapshot import Client, Gap, Replication, Snapshot
 from opscli.db.activity.statements import FETCHED_CHARACTERS
-from opscli.db.session import Session, SqlError
+from opscli.db.session import Session, SqlError, account_of
 
 # What monitoring reads in performance_schema. `db grants` grants exactly these.
 _SHARED_TABLES = [
@@ -18,7 +18,6 @@ _SHARED_TABLES = [
     "events_statements_summary_by_digest",
 ]
 MONITORED_TABLES = {"mysql": [*_SHARED_TABLES, "data_lock_waits"], "mariadb": _SHARED_TABLES}
-DENIED = ("1044", "1142", "1143", "1227")
 
 # InnoDB refreshes its table of transactions only after 0.1 s without a reader, so calls in quick
 # succession would all see the first one's answer.
@@ -106,7 +105,7 @@ def _permitted(session: Session, sql: str) -> list[tuple[Any, ...]] | None:
     try:
         return session.fetch(sql)
     except SqlError as error:
-        if error.number in DENIED:
+        if error.denied:
             return None
         raise
 
@@ -197,7 +196,7 @@ def add_replication(session: Session, snapshot: Snapshot) -> None:
             ]
             rows = [dict(zip(names, row, strict=True)) for part in stream.batches for row in part]
     except SqlError as error:
-        if error.number not in DENIED:
+        if not error.denied:
             raise
         mend = f"GRANT {replication_privilege(session)} ON *.* TO {account_of(session)}"
         snapshot.gaps.append(Gap("replication lag", mend, hides_blocking=False))

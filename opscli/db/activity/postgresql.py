@@ -1,8 +1,8 @@
 """Sessions, locks and replication on PostgreSQL. Nothing here takes a lock on a table."""
 
-from opscli.db.activity.snapshot import Client, Gap, Replication, Snapshot, account_of
+from opscli.db.activity.snapshot import Client, Gap, Replication, Snapshot
 from opscli.db.activity.statements import FETCHED_CHARACTERS
-from opscli.db.session import Session
+from opscli.db.session import Session, account_of
 
 SERVER_MARK = "SELECT extract(epoch FROM pg_postmaster_start_time())::text"
 PREPARED = 0  # what pg_blocking_pids calls a prepared transaction

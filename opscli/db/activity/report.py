@@ -106,7 +106,7 @@ def _report(access: ReadAccess, database: str, snapshot: Snapshot) -> Result:
     # The gate cuts these, and counts them.
     rows += [{"id": client.id} for client in busy[len(rows) :]]
     for gap in snapshot.gaps:
-        access.warn(f"Cannot see {gap.what}. To mend it: {gap.mend}.")
+        access.warn(f"Cannot see {gap.what}. To mend it: {gap.mend}")
     likely = [client.id for client in busy if client.id in suspects][:_MOST_IDS]
     summary = _summary(snapshot, roots, reach, likely)
     return Result(

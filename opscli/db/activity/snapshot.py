@@ -3,7 +3,6 @@
 from dataclasses import dataclass, field
 
 from opscli.config.databases import Database
-from opscli.db.session import Session
 from opscli.errors import Invalid
 
 
@@ -64,13 +63,3 @@ def require_server(database: Database, lacking: str) -> None:
             f"{database.name} is a SQLite file, which has no {lacking}.",
             "To see which processes have it open, run lsof on the file.",
         )
-
-
-def account_of(session: Session) -> str:
-    """The session's own account, as GRANT spells it."""
-    name: str = session.fetch("SELECT current_user")[0][0]
-    return session.quote(name) if session.engine == "postgresql" else _user_at_host(session, name)
-
-
-def _user_at_host(session: Session, name: str) -> str:
-    return "@".join(map(session.literal, name.rsplit("@", 1)))

@@ -2,11 +2,10 @@
 
 from typing import Any
 
-from opscli.db.activity.mysql import DENIED
-from opscli.db.activity.snapshot import account_of, require_server
+from opscli.db.activity.snapshot import require_server
 from opscli.db.activity.statements import FETCHED_CHARACTERS, shown_statement
 from opscli.db.connect import reader
-from opscli.db.session import Session, SqlError
+from opscli.db.session import Session, SqlError, account_of
 from opscli.errors import Failed, unknown_name
 from opscli.safety.access import ReadAccess
 from opscli.safety.plan import Plan, Result, reading
@@ -57,7 +56,7 @@ def plan_top(access: ReadAccess, db: str | None, by: str) -> Plan:
             try:
                 rows = session.fetch(sql)
             except SqlError as error:
-                if error.number in DENIED:
+                if error.denied:
                     grant = f"GRANT SELECT ON {_DIGESTS} TO {account_of(session)}"
                     raise _unavailable("this account may not read them", grant) from error
                 if error.number == _NOT_PRELOADED:
@@ -85,7 +84,7 @@ def _entries(access: ReadAccess, session: Session) -> str:
     schema, sees_all = installed[0]
     if not sees_all:
         grant = f"GRANT pg_read_all_stats TO {account_of(session)}"
-        access.warn(f"Cannot see the text of other accounts' statements. To mend it: {grant}.")
+        access.warn(f"Cannot see the text of other accounts' statements. To mend it: {grant}")
     return _POSTGRESQL.format(schema=session.quote(schema))
 
 

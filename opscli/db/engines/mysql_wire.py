@@ -75,6 +75,7 @@ class Wire:
             if columns := self._head(stream):
                 for _ in self._rows(columns):
                     pass
+        stream.warnings = self.warnings
 
     def _head(self, stream: Stream) -> list[Column]:
         packet = self._packet()
@@ -187,7 +188,6 @@ def _column(packet: bytes) -> Column:
         length, start = _number(packet, at)
         at = start + length
         texts.append(packet[start:at].decode(errors="replace"))
-    _, schema, _, table, name, original = texts
     binary = int.from_bytes(packet[at + 1 : at + 3], "little") == _BINARY_CHARSET
     kind = _KINDS.get(packet[at + 7], "binary" if binary else "text")
-    return Column(name, kind, (schema, table, original) if table else None)
+    return Column(texts[4], kind)  # after the catalog, the schema and the table's two names

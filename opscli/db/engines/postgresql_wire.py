@@ -197,9 +197,7 @@ def _bytea(text: bytes) -> Cell:
 
 def _column(result: PGresult, index: int) -> Column:
     name = (result.fname(index) or b"").decode(errors="replace")
-    table = result.ftable(index)
-    origin = (table, result.ftablecol(index)) if table else None
-    return Column(name, _KINDS.get(result.ftype(index), "text"), origin)
+    return Column(name, _KINDS.get(result.ftype(index), "text"))
 
 
 def _error(result: PGresult) -> Exception:

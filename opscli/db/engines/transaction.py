@@ -102,7 +102,9 @@ class WriteTransaction(Transaction):
                 if not truncated:
                     rows += batch
                     keep_bytes -= sum(map(_weight, batch))
-        return Outcome(stream.affected, stream.changed, stream.columns, rows, truncated)
+        said = self.fetch("SHOW WARNINGS LIMIT 10") if stream.warnings else []
+        warnings = [text for level, _, text in said if level != "Note"]
+        return Outcome(stream.affected, stream.changed, stream.columns, rows, truncated, warnings)
 
     def commit(self) -> None:
         try:

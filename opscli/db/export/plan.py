@@ -3,10 +3,11 @@
 from collections.abc import Sequence
 from time import monotonic
 
+from opscli.db.connect import reader
 from opscli.db.export.folder import new_export
 from opscli.db.export.formats import FORMATS
 from opscli.db.params import parse_params
-from opscli.db.read import guarded_read
+from opscli.db.read import guarded_read, judged_read
 from opscli.errors import unknown_name
 from opscli.safety.access import ReadAccess
 from opscli.safety.plan import Plan, Result, reading
@@ -21,6 +22,9 @@ def plan_export(
     database, params = access.env.database(db), parse_params(pairs)
     if file_format not in FORMATS:
         raise unknown_name("export format", file_format, FORMATS)
+    if access.options.dry_run or access.options.explain:
+        with reader(access, database) as session:
+            judged_read(access, session, sql, params)
     ceilings = access.policy.ceilings
     timeout = min(access.options.timeout or ceilings.export_timeout, ceilings.export_timeout)
 

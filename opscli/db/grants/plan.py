@@ -4,12 +4,11 @@ import os
 import re
 
 from opscli.config.databases import Database
-from opscli.db.activity.snapshot import account_of
 from opscli.db.connect import reader
 from opscli.db.grants import mysql, postgresql
 from opscli.db.grants.readable import Readable, readable_under
 from opscli.db.schema.catalog import tables_of
-from opscli.db.session import Session
+from opscli.db.session import Session, account_of
 from opscli.errors import Invalid
 from opscli.safety.access import ReadAccess
 from opscli.safety.plan import Plan, Result, reading

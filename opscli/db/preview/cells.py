@@ -42,6 +42,11 @@ def exact(columns: Sequence[Column], row: Row) -> ExactRow:
     return tuple(map(_exact, columns, row))
 
 
+def weight(row: ExactRow) -> int:
+    """What it takes of MOST_BYTES."""
+    return sum(len(value or "") + 3 for value in row)
+
+
 def _exact(column: Column, cell: Cell) -> Exact:
     if cell is None:
         return None

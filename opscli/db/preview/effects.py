@@ -145,34 +145,24 @@ def _identities(table: Table, rows: Sequence[ExactRow]) -> list[object]:
     return [object() for _ in rows]
 
 
-class Effects:
-    """For the guards of a write, in its own transaction and before its statement runs."""
-
-    def __init__(self, session: Session) -> None:
-        self._tables = Tables(session)
-
-    def non_transactional(self, statement: Statement) -> list[str]:
-        return [each.label for each in written(self._tables, statement) if not each.transactional]
-
-    def cascaded(self, statement: Statement, most: int) -> int:
-        """The rows that foreign keys will delete or update. Counting stops past `most`."""
-        tables = self._tables
-        try:
-            changes = [(it, first_cascades(tables, it)) for it in changes_in(statement, tables)]
-        except Unavailable:
-            return 0  # no row change of a table, or one that the server will reject
-        children = sorted({cascade.child.label for _, found in changes for cascade in found})
-        try:
-            if children and statement.effect != "rows":
-                raise Unavailable(statement.reason)
-            lock = cells.locking(tables.session)
-            return sum(reach(tables, change, most, lock).total for change, _ in changes)
-        except Unavailable as why:
-            raise Refused(
-                "cannot_count_rows",
-                f"It cascades to {listed(children)}, and those rows cannot be counted: {why}.",
-                "Use a plain UPDATE or DELETE that names its rows.",
-            ) from why
+def cascaded(tables: Tables, statement: Statement, most: int) -> int:
+    """The rows that foreign keys will delete or update, locked. Counting stops past `most`."""
+    try:
+        changes = [(it, first_cascades(tables, it)) for it in changes_in(statement, tables)]
+    except Unavailable:
+        return 0  # no row change of a table, or one that the server will reject
+    children = sorted({cascade.child.label for _, found in changes for cascade in found})
+    try:
+        if children and statement.effect != "rows":
+            raise Unavailable(statement.reason)
+        lock = cells.locking(tables.session)
+        return sum(reach(tables, change, most, lock).total for change, _ in changes)
+    except Unavailable as why:
+        raise Refused(
+            "cannot_count_rows",
+            f"It cascades to {listed(children)}, and those rows cannot be counted: {why}.",
+            "Use a plain UPDATE or DELETE that names its rows.",
+        ) from why
 
 
 def written(tables: Tables, statement: Statement) -> list[Table]:

@@ -1,7 +1,7 @@
 """The dry run of a write, found by reading alone."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,7 +10,8 @@ import msgspec
 from opscli.config.databases import Database
 from opscli.db.connect import reader
 from opscli.db.guard import Statement
-from opscli.db.preview import rows
+from opscli.db.hints import nearest_names
+from opscli.db.preview import cells, rows
 from opscli.db.preview.change import Change, changes_in, only
 from opscli.db.preview.clauses import Unavailable
 from opscli.db.preview.definitions import preview_definition
@@ -18,8 +19,10 @@ from opscli.db.preview.effects import Cascade, all_cascades, reach, written
 from opscli.db.preview.probe import Probe
 from opscli.db.preview.script import Earlier
 from opscli.db.preview.undoable import Unreadable, undoable
+from opscli.errors import LimitReached
 from opscli.safety.access import ReadAccess
-from opscli.wording import counted, listed
+from opscli.units import Size
+from opscli.wording import listed
 
 _MOST_CASCADED = 100_000
 _MOST_STATEMENTS = 20
@@ -32,6 +35,8 @@ Entry = dict[str, Any]
 class Preview:
     affected: int | None  # None where any statement's count is unavailable
     details: dict[str, Any]
+    cascaded: int = 0
+    too_large_to_save: bool = False
 
 
 def preview_write(
@@ -46,15 +51,44 @@ def preview_write(
         # Asked first, since a count that times out ends the preview.
         prospect = undo_prospect(probe, statements) if undo else _no("--no-undo was given")
         earlier = Earlier(probe)
+        sampled: list[Change] = []
         entries = [
-            _entry(probe, statement, earlier, shown=index < _MOST_STATEMENTS)
+            _entry(probe, statement, earlier, sampled, shown=index < _MOST_STATEMENTS)
             for index, statement in enumerate(statements)
         ]
-    counts = [entry["affected"] for entry in entries]
+        counts = [entry["affected"] for entry in entries]
+        saves = sum(filter(None, counts)) <= access.policy.ceilings.write_rows
+        too_large = saves and prospect["possible"] is not False and _overflows(probe, sampled)
+    if too_large:
+        prospect = _no(f"its rows take more than {Size(cells.MOST_BYTES)}")
     affected = None if None in counts else sum(counts)
-    _warn(access, entries, affected)
+    _warn(access, database, statements, entries)
+    cascades = [cascade for entry in entries for cascade in entry.get("cascades", ())]
+    cascaded = sum(each["rows"] or each.get("at_least", 0) for each in cascades)
     details = {"affected": affected, "statements": entries, "undo": prospect}
-    return Preview(affected, fitted(access, details))
+    return Preview(affected, fitted(access, details), cascaded, too_large)
+
+
+def _overflows(probe: Probe, changes: Sequence[Change]) -> bool:
+    """Whether the rows as they are now are already more than undo can save."""
+    session, room = probe.session, cells.MOST_BYTES
+    for change in changes:
+        columns = [column for column in change.table.columns if not column.generated]
+        if change.verb == "UPDATE":  # what it leaves alone is saved before and after
+            columns += [column for column in columns if column.name not in change.touched]
+        reads = [cells.reading(session, column, change.ref(column)) for column in columns]
+        sql = change.select(reads) + change.ending(probe.access.policy.ceilings.write_rows)
+        with suppress(Unavailable), probe.judged(change.select(["1"])):
+            try:
+                with closing(cells.rows_of(session, sql, columns)) as found:
+                    for row in found:
+                        if (room := room - cells.weight(row)) < 0:
+                            return True
+            except LimitReached as error:
+                if error.code != "row_too_large":
+                    raise
+                return True
+    return False
 
 
 def undo_prospect(probe: Probe, statements: Sequence[Statement]) -> Entry:
@@ -88,7 +122,10 @@ def _part(entry: Entry, name: str) -> Iterator[None]:
         entry["unavailable"][name] = str(why)
 
 
-def _entry(probe: Probe, statement: Statement, earlier: Earlier, shown: bool) -> Entry:
+def _entry(
+    probe: Probe, statement: Statement, earlier: Earlier, sampled: list[Change], shown: bool
+) -> Entry:
+    """Adds to `sampled` an UPDATE or DELETE whose rows are now as it will find them."""
     entry: Entry = {"verb": statement.verb, "table": None, "affected": None, "unavailable": {}}
     change = None
     with _part(entry, "affected"):
@@ -104,6 +141,7 @@ def _entry(probe: Probe, statement: Statement, earlier: Earlier, shown: bool) ->
         if entry["affected"]:
             with _part(entry, "sample"):
                 earlier.require_same_values(change)
+                sampled += [change] if change.verb != "INSERT" else []
                 found = rows.sample(probe, change, entry["affected"])
                 entry["unavailable"] |= found.pop("unavailable", {})
                 entry |= found
@@ -151,15 +189,14 @@ def _count_cascades(
         cascade["rows" if found.whole else "at_least"] = counts.get(cascade["table"], 0)
 
 
-def _warn(access: ReadAccess, entries: Sequence[Entry], affected: int | None) -> None:
-    most = access.policy.ceilings.write_rows
-    cascades = [cascade for entry in entries for cascade in entry.get("cascades", ())]
-    cascaded = sum(each["rows"] or each.get("at_least", 0) for each in cascades)
-    if affected is not None and affected <= most < affected + cascaded:
-        access.warn(
-            f"As things stand this would be refused. It cascades to {counted(cascaded, 'row')}, "
-            f"and the policy's write_rows allows {most:,}."
-        )
+def _warn(
+    access: ReadAccess, database: Database, statements: Sequence[Statement], entries: list[Entry]
+) -> None:
+    for statement, entry in zip(statements[:_MOST_STATEMENTS], entries, strict=False):
+        reason = entry.get("unavailable", {}).get("affected", "")
+        if hint := nearest_names(access, database.name, statement.sql, reason):
+            access.warn(f"The rows cannot be counted: {reason}. {hint}")
+            break
     if kept := sorted({name for entry in entries for name in entry.get("non_transactional", ())}):
         access.warn(f"{listed(kept)} is not transactional: a change to it cannot be rolled back.")
 

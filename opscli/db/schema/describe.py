@@ -17,7 +17,6 @@ from opscli.safety.redaction import redact_sql
 from opscli.wording import counted, listed
 
 MOST_TABLES = 50
-_TABLE_ACCESS_DENIED = "1142"
 
 Description = dict[str, Any]
 
@@ -67,7 +66,7 @@ def _parts(
     try:
         parts |= constraints_of(session, table)
     except SqlError as error:
-        if error.number != _TABLE_ACCESS_DENIED:
+        if not error.denied:
             raise
         access.warn(
             f"The keys and checks of {table.label} are left out: an account with only column "

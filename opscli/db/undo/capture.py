@@ -18,8 +18,7 @@ from opscli.db.preview.phrases import relations_in, text_of
 from opscli.db.preview.undoable import Undoable
 from opscli.db.session import Outcome
 from opscli.db.undo.new_keys import NewKeys
-from opscli.db.undo.record import Rows, cannot_save, saved_columns, signature
-from opscli.units import Size
+from opscli.db.undo.record import Rows, saved_columns, signature, too_large
 
 _OTHER_ROWS = "the rows that it changed are not the ones that were read just before it"
 
@@ -34,9 +33,9 @@ class Room:
         taken = []
         with closing(rows):
             for row in rows:
-                self._bytes -= sum(len(value or "") + 3 for value in row)
+                self._bytes -= cells.weight(row)
                 if self._bytes < 0:
-                    raise cannot_save(f"they take more than {Size(cells.MOST_BYTES)}")
+                    raise too_large()
                 taken.append(row)
         return taken
 
@@ -102,7 +101,7 @@ class Capture:
         if not self._returns:
             return outcome
         if not self._change.clauses.returns:
-            return Outcome(outcome.affected)
+            return Outcome(outcome.affected, warnings=outcome.warnings)
         width = len(outcome.columns) - len(self._key)
         rows = [row[:width] for row in outcome.rows]
         return replace(outcome, columns=outcome.columns[:width], rows=rows)

@@ -12,11 +12,12 @@ import msgspec
 
 from opscli.config.databases import Database
 from opscli.db.preview.catalog import Column, Table
-from opscli.db.preview.cells import ExactRow
+from opscli.db.preview.cells import MOST_BYTES, ExactRow
 from opscli.db.session import Session
 from opscli.errors import Failed, Invalid, Refused
 from opscli.safety.access import ReadAccess
 from opscli.safety.records import check_version, write_whole
+from opscli.units import Size
 from opscli.wording import shortened, timestamp
 
 VERSION = 1
@@ -84,6 +85,14 @@ def cannot_save(reason: str) -> Refused:
         "undo_not_saved",
         f"The rows could not be saved for undo: {reason}.",
         "Try again, with ORDER BY a key if it has a LIMIT; or add --no-undo to write without.",
+    )
+
+
+def too_large() -> Refused:
+    return Refused(
+        "undo_not_saved",
+        f"The rows take more than the {Size(MOST_BYTES)} that can be saved for undo.",
+        "Change fewer rows at a time, or add --no-undo to write without saving them.",
     )
 
 

@@ -10,7 +10,7 @@ from opscli.db.preview.clauses import Unavailable
 from opscli.db.preview.undoable import Undoable, undoable
 from opscli.db.session import Outcome, SqlError, WriteSession
 from opscli.db.undo.capture import Capture, Room
-from opscli.db.undo.record import Record, Rows, cannot_save, remove, store
+from opscli.db.undo.record import Record, Rows, cannot_save, remove, store, too_large
 from opscli.db.undo.witness import Witness
 from opscli.errors import LimitReached
 from opscli.safety.access import WriteAccess
@@ -27,6 +27,7 @@ class Recorder:
         self,
         access: WriteAccess,
         session: WriteSession,
+        tables: Tables,
         statements: Sequence[Statement],
     ) -> None:
         self._access, self._session, self._statements = access, session, statements
@@ -35,7 +36,7 @@ class Recorder:
         self._plans: list[Undoable] = []
         self._ruled_out = self._trouble = ""
         try:
-            self._plans = undoable(Tables(session), access.policy, statements)
+            self._plans = undoable(tables, access.policy, statements)
         except Unavailable as why:
             self._ruled_out = str(why)
         self._witness = Witness(session, [plan.change.table for plan in self._plans])
@@ -65,9 +66,9 @@ class Recorder:
         except LimitReached as error:
             if error.code != "row_too_large":
                 raise
-            raise cannot_save("a row is too large") from error
+            raise too_large() from error
         except SqlError as error:
-            error.hint = "Correct the statement. If it is right, --no-undo writes without saving."
+            error.hint += " If only the saving of its rows is at fault, add --no-undo."
             raise
 
     def save(self) -> dict[str, Any]:

@@ -71,6 +71,12 @@ class Saved:
     def require_unchanged(self, expected: State, lock: str = "") -> None:
         if not (changed := self.differences(expected, lock)):
             return
+        if not self.differences(self.as_found, lock):
+            raise refused(
+                "undo_conflict",
+                f"its rows of {self.table.label} are already as they were before it, so it "
+                "was never committed or has been reversed",
+            )
         keys = [
             ", ".join(f"{name}={value}" for name, value in self.shown(self.key, key).items())
             for key in changed

@@ -222,3 +222,20 @@ def test_large_values_and_long_scripts_stay_within_the_output(fixes):
     assert len(fixes.first("DELETE FROM docs WHERE id = 1")["sample"][0]["before"]["body"]) == 80
     data = fixes.preview(";".join(f"INSERT INTO docs VALUES ({n}, 'a')" for n in range(2, 52)))
     assert (data["affected"], data["statements_not_shown"]) == (50, 30)
+
+
+def test_a_misspelt_name_gets_the_nearest_real_one(fixes):
+    for sql, name in (
+        ("UPDATE ordrs SET total = 1 WHERE id = 1", "orders"),
+        ("UPDATE orders SET stauts = 'x' WHERE id = 1", "status"),
+        ("DELETE FROM orders WHERE custmer = 1", "customer"),
+    ):
+        assert f"Did you mean {name}" in fixes.attempt(sql, "--dry-run").json["warnings"][0]
+
+
+@pytest.mark.parametrize("engine", ["sqlite"])
+def test_no_one_is_asked_to_approve_a_cascade_past_the_ceiling(fixes):
+    fixes.child("items", "orders", "ON DELETE CASCADE", "(1, 1), (2, 1)")
+    fixes.configure(more='approve = ["db.query"]\n[ceilings]\nwrite_rows = 2')
+    assert fixes.attempt("DELETE FROM orders WHERE id = 1").error["code"] == "too_many_rows"
+    assert fixes.attempt("DELETE FROM orders WHERE id = 2").error["code"] == "approval_required"

@@ -213,6 +213,10 @@ def test_a_write_whose_rows_cannot_be_saved_does_not_commit(fixes):
 def test_rows_too_large_to_save_are_not_deleted(fixes):
     fixes.database.run("CREATE TABLE big (id INT PRIMARY KEY, body LONGBLOB)")
     fixes.database.run("INSERT INTO big SELECT id, REPEAT('x', 4000000) FROM orders")
+    assert fixes.preview("DELETE FROM big WHERE id > 3")["undo"]["possible"] is True
+    plan = fixes.attempt("DELETE FROM big WHERE id > 0", "--dry-run")
+    assert plan.data["undo"]["possible"] is False
+    assert "--no-undo" in plan.json["warnings"][0]
     assert fixes.attempt("DELETE FROM big WHERE id > 0").error["code"] == "undo_not_saved"
     assert fixes.database.value("SELECT count(*) FROM big") == 5
 
@@ -332,3 +336,12 @@ class TestSavedRows:
     def test_are_found_only_by_their_id(self, fixes, write, name):
         reply = fixes.project.call("--write", "db", "undo", "--env", "dev", name)
         assert (reply.code, reply.error["code"]) == (2, "no_saved_rows")
+
+
+def test_rows_that_the_write_never_reached_are_not_said_to_have_changed(fixes):
+    write = fixes.write("UPDATE orders SET status = 'void' WHERE id = 1")
+    # As a crash between the saving and the commit leaves them.
+    fixes.database.run("UPDATE orders SET status = 'new' WHERE id = 1")
+    reply = fixes.undo(write)
+    assert (reply.code, reply.error["code"]) == (3, "undo_conflict")
+    assert "never committed" in reply.error["message"]
