@@ -12,6 +12,9 @@ def main() -> None:
         if code is not None:
             # Nothing here is buffered, and the interpreter's clean-up takes as long as a query.
             os._exit(code)
+        import gc
+
+        gc.set_threshold(100_000)  # importing makes many objects, and next to no garbage
         from opscli.cli.program import run_here
     except KeyboardInterrupt:
         sys.exit(130)

@@ -12,8 +12,8 @@ from opscli.admin.importing import Import, add_databases, checked, existing_text
 from opscli.admin.policy import offer_trust
 from opscli.admin.secrets import ask_secret
 from opscli.config.foreign import from_dsn
+from opscli.config.keyring import Keyring
 from opscli.config.location import INVENTORY, Location
-from opscli.config.secrets import Keyring
 from opscli.errors import Failed, Invalid, Refused
 from opscli.safety import trust
 from opscli.safety.access import ReadAccess, WriteAccess

@@ -2,8 +2,9 @@
 
 from contextlib import suppress
 
+from opscli.config.keyring import Keyring
 from opscli.config.parsing import parse_toml
-from opscli.config.secrets import SECRET_BYTES, Keyring, listed_references, without_line_end
+from opscli.config.secrets import SECRET_BYTES, listed_references, without_line_end
 from opscli.config.validation import secret_references
 from opscli.errors import BadCredentials, Invalid, unknown_name
 from opscli.safety.access import ReadAccess, WriteAccess

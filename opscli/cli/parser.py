@@ -1,8 +1,8 @@
 """typer's part: a command's signature becomes its parser and its help."""
 
 import inspect
-from collections.abc import Sequence
-from functools import cache
+from collections.abc import Callable, Sequence
+from functools import cache, partial
 from typing import Any
 
 import typer
@@ -14,7 +14,7 @@ from opscli.commands.inherited import BY_NAME
 from opscli.commands.table import commands_of, own_signature
 from opscli.errors import Invalid, suggest
 from opscli.output.formats import FORMATS
-from opscli.safety.command import Command, Options, Request
+from opscli.safety.command import Command, Options, Parameter, Request
 
 TEXT_OPTION_CHARACTERS = 2000
 
@@ -46,7 +46,23 @@ def typer_command(command: Command, signature: Sequence[inspect.Parameter]) -> T
 @cache
 def parser_of(name: str) -> TyperCommand:
     command = commands_of(name.partition(".")[0])[name]
-    return typer_command(command, full_signature(command))
+    parser = typer_command(command, full_signature(command))
+    declared = {each.name: each for each in (*command.parameters, *command.inherited)}
+    for each in parser.params:
+        shortcut = partial(_as_given, declared[str(each.name)], each.process_value)
+        each.process_value = shortcut  # type: ignore[method-assign]
+    return parser
+
+
+def _as_given(
+    parameter: Parameter, convert: Callable[[Any, Any], Any], context: Any, value: Any
+) -> Any:
+    """Text and defaults need no conversion, for which typer would load pydantic."""
+    if not parameter.required and value in (None, (), parameter.default):
+        return parameter.default
+    if parameter.type is str and value:
+        return list(value) if parameter.multiple else value
+    return convert(context, value)
 
 
 def parse(line: Line, command: Command) -> Request:

@@ -20,7 +20,7 @@ from opscli.safety.command import Command
 from opscli.safety.plan import Result
 
 # What a resident process loads before its first call.
-_WARM_MODULES = ("structlog", "keyring", "pymysql", "psycopg", "sqlite3", "paramiko", "tenacity")
+_WARM_MODULES = ("keyring", "pydantic.type_adapter", "sqlalchemy", "tenacity")
 
 
 class _Opscli:

@@ -1,18 +1,15 @@
-"""Secret references, and the keyring behind the default kind."""
+"""Secret references: resolving them, and keeping their values out of what is shown."""
 
 import os
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from opscli.caller import Caller, as_text
 from opscli.config.inventory import Environment
+from opscli.config.keyring import Keyring
 from opscli.config.table import SecretReferences
 from opscli.errors import BadCredentials, Invalid
-
-if TYPE_CHECKING:
-    from keyring.backend import KeyringBackend
 
 KINDS = ("keyring:", "env:", "file:", "command:")
 SECRET_BYTES = 64_000
@@ -39,44 +36,6 @@ def references_in(env: Environment) -> list[SecretReferences]:
 
 def without_line_end(text: str) -> str:
     return text.removesuffix("\n").removesuffix("\r")
-
-
-class Keyring:
-    """One project's names in the user's keyring."""
-
-    def __init__(self, project: str) -> None:
-        self._service = f"opscli:{project}"
-
-    def get(self, name: str) -> str | None:
-        with _backend() as backend:
-            return backend.get_password(self._service, name)
-
-    def set(self, name: str, secret: str) -> None:
-        with _backend() as backend:
-            backend.set_password(self._service, name, secret)
-
-    def delete(self, name: str) -> None:
-        with _backend() as backend:
-            backend.delete_password(self._service, name)
-
-
-@contextmanager
-def _backend() -> Iterator["KeyringBackend"]:
-    import keyring
-    from keyring.errors import NoKeyringError
-
-    try:
-        yield keyring.get_keyring()
-    except Exception as error:  # each backend raises its own kinds
-        missing = isinstance(error, NoKeyringError)
-        if missing:
-            keyring.core._keyring_backend = None  # a resident process looks again next time
-        raise BadCredentials(
-            "no_keyring",
-            "There is no keyring here." if missing else f"The keyring cannot be used: {error}.",
-            "Start or unlock one, or use another kind of reference in opscli.toml: "
-            "env:VARIABLE, file:PATH or command:PROGRAM.",
-        ) from error
 
 
 class Secrets:

@@ -69,7 +69,7 @@ class AuditLog:
 
     def append(self, event: str, fields: Mapping[str, Any], *, durable: bool) -> None:
         """Raises OSError unless the whole record is written and, if `durable`, on disk."""
-        import structlog
+        from opscli.safety.logs import structlog
 
         with self._locked(fcntl.LOCK_EX) as head:
             last, unfinished = self._last_link(head)

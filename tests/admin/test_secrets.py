@@ -6,6 +6,7 @@ import pytest
 from opscli.caller import Caller
 from opscli.config.secrets import Secrets
 from opscli.errors import BadCredentials
+from tests.support.databases import PASSWORD
 
 INVENTORY = """\
 project = "{}"
@@ -66,3 +67,15 @@ def test_references_are_tried_in_order(tmp_path):
     assert secrets.redact("a from%20env b from file") == "a [redacted] b [redacted]"
     with pytest.raises(BadCredentials, match=r"UNSET.*exited 3"):
         secrets.resolve(("env:UNSET", "command:exit 3"))
+
+
+def test_a_rotated_or_deleted_secret_is_never_served_stale(project, keyring, database_servers):
+    database = database_servers.create("postgresql", "rotated")
+    project.configure(
+        INVENTORY.format("rotated").replace("mysql://a@127.0.0.1:1/shop", database.url())
+    )
+    for secret, code in ((PASSWORD, 0), ("wrong", 4), (PASSWORD, 0)):
+        project.run(*SET, stdin=secret)
+        assert project.run("db", "query", "SELECT 1").code == code
+    project.run("--write", "secrets", "delete", "main")
+    assert project.run("db", "query", "SELECT 1").code == 4

@@ -4,6 +4,7 @@ import os
 import subprocess
 import sys
 import tempfile
+from contextlib import contextmanager
 
 import pytest
 
@@ -21,8 +22,8 @@ class RealKeyring:
         return found.stdout.removesuffix("\n") if found.returncode == 0 else None
 
 
-@pytest.fixture(scope="session")
-def real_keyring():
+@contextmanager
+def running_keyring():
     with tempfile.TemporaryDirectory() as home:
         address = f"unix:path={home}/bus"
         variables = {"PATH": os.environ["PATH"], "HOME": home, "XDG_RUNTIME_DIR": home}
@@ -46,6 +47,12 @@ def real_keyring():
             for process in (daemon, bus):
                 process.terminate()
                 process.wait()
+
+
+@pytest.fixture(scope="session")
+def real_keyring():
+    with running_keyring() as keyring:
+        yield keyring
 
 
 @pytest.fixture
