@@ -1,6 +1,7 @@
 """A small query, a query over MCP, and a large export."""
 
 import json
+import re
 import sys
 from pathlib import Path
 
@@ -8,6 +9,7 @@ from benchmarks import peers
 from benchmarks.bench import OFF, WARM, data_of
 from benchmarks.timing import Contender, peak_megabytes, process
 from tests.support.databases import ADMIN, PASSWORD
+from tests.support.keyring import running_keyring
 from tests.support.project import OPSCLI
 
 PYTHON = "python -c pass"
@@ -43,6 +45,7 @@ def startup(bench):
         if "mycli" in times:
             bench.targets.faster(work, times, WARM, "mycli", 25)
             bench.targets.faster(work, times, OFF, "mycli", 2)
+    _with_keyring(bench, database, found, python)
     for work, argv, expected, code in (
         ("--help", ["--help"], "deploy", 0),
         ("can", ["can", "db.query", "main", "--env", "dev"], '"read":"allow"', 0),
@@ -51,6 +54,22 @@ def startup(bench):
         ours = bench.opscli(argv, lambda output, expected=expected: expected in output, code)
         times = bench.race(work, ours | python, rounds=40, budget=1.5)
         bench.targets.within(work, times, WARM, PYTHON, 2)
+
+
+def _with_keyring(bench, database, found, python):
+    with running_keyring() as keyring:
+        bus = {key: value for key, value in keyring.variables.items() if key.startswith("DBUS")}
+        bench.project.configure(re.sub('"file:.*"', '"keyring:main"', database.inventory()))
+        bench.project.run("--write", "secrets", "set", "main", stdin=PASSWORD, env=bench.off | bus)
+        contenders = python | {
+            name: process([OPSCLI, "db", "query", SMALL], environ | bus, found)
+            for name, environ in ((WARM, bench.warm), (OFF, bench.off))
+        }
+        work = f"A small query on {database.engine}, with its password in the keyring"
+        bench.targets.within(
+            work, bench.race(work, contenders, rounds=60, budget=3), WARM, PYTHON, 2
+        )
+    bench.project.configure(database.inventory())
 
 
 def mcp(bench):
