@@ -92,6 +92,7 @@ def top(
 
 @command(
     "db.export",
+    exports=True,
     targets=("database", "db"),
     statement="sql",
     example="opscli db export --as jsonl 'SELECT * FROM orders'",

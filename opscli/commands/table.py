@@ -50,6 +50,7 @@ def command(
     lists: bool = False,
     waits: bool = False,
     administrative: bool = False,
+    exports: bool = False,
     extra_formats: tuple[str, ...] = (),
 ) -> Callable[[Planner], Planner]:
     """Enters a planner in the table. `Command` says what each fact means.
@@ -72,6 +73,7 @@ def command(
             reads_as=reads_as or name,
             statement=statement,
             administrative=administrative,
+            exports=exports,
             extra_formats=extra_formats,
         )
         return planner

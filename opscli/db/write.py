@@ -126,6 +126,7 @@ class _Attempt:
         self.result = Result(
             {"affected": self.affected} | (self.page.data if self.page else {}) | data,
             listing="rows" if self.page else None,
+            headline="Committed.",
             audit={"affected": self.affected},
         )
         return self.result

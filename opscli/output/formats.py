@@ -61,6 +61,12 @@ def write(stream: BinaryIO, text: str) -> None:
         raise
 
 
+def width_of(stream: BinaryIO) -> int:
+    with suppress(OSError, ValueError):
+        return os.get_terminal_size(stream.fileno()).columns or 80
+    return 10**6  # a file or a pipe: a row stays on one line
+
+
 def _stdout(outcome: Outcome, form: str, caller: Caller) -> str:
     result, terminal = outcome.result, caller.stdout.isatty()
     if result.verbatim is not None:
@@ -95,9 +101,21 @@ def _stderr(outcome: Outcome, form: str, caller: Caller, *, enveloped: bool) -> 
     lines = [f"Warning: {warning}" for warning in warnings]
     if failure:
         label = {3: "Refused", 7: "Unknown", 130: "Stopped"}.get(failure.exit_code, "Error")
+        lines.append(f"{label}: {failure.message}")
+    lines = [visible(line, keep_lines=True) for line in lines]
+    if lines and caller.stderr.isatty():
+        import textwrap
+
+        width = width_of(caller.stderr)
+        parts = (part for line in lines for part in line.split("\n"))
+        lines = [
+            textwrap.fill(part, width, break_on_hyphens=False, break_long_words=False)
+            for part in parts
+        ]
+    if failure:  # left for the terminal to wrap, so that a command can be copied
         lead = "Run" if failure.hint.startswith("opscli ") else "Next"
-        lines += [f"{label}: {failure.message}", f"{lead}:  {failure.hint}"]
-    return "".join(visible(line, keep_lines=True) + "\n" for line in lines)
+        lines.append(f"{lead}:  {visible(failure.hint, keep_lines=True)}")
+    return "".join(f"{line}\n" for line in lines)
 
 
 def _envelope(outcome: Outcome, **body: Any) -> str:

@@ -1,9 +1,7 @@
 """Results as a person reads them. Nothing is dropped to make it fit: text wraps."""
 
 import io
-import os
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import suppress
 from typing import Any, BinaryIO
 
 from rich.cells import cell_len, set_cell_size
@@ -13,7 +11,7 @@ from rich.text import Text
 
 from opscli.caller import Caller
 from opscli.escaping import visible
-from opscli.output.formats import grid_of
+from opscli.output.formats import grid_of, width_of
 from opscli.safety.plan import Result
 from opscli.tabular import cell_text
 from opscli.wording import counted
@@ -31,12 +29,6 @@ _STATE_COLUMNS = {"status", "state", "outcome", "severity", "effect", "result", 
 _BOLD, _DIM = Style(bold=True), Style(dim=True)
 _GAP = "  "
 _NARROWEST_WRAPPED = 24
-
-
-def width_of(stream: BinaryIO) -> int:
-    with suppress(OSError, ValueError):
-        return os.get_terminal_size(stream.fileno()).columns or 80
-    return 10**6  # a file or a pipe: a row stays on one line
 
 
 def as_table(result: Result, env: str | None, caller: Caller, stream: BinaryIO) -> str:
@@ -108,9 +100,9 @@ class _Page:
                 yield from (
                     indent + line for line in self._wrapped(text, self._width - len(indent))
                 )
-        elif all(isinstance(row, Mapping) for item in items for row in item.values()):
+        elif all(isinstance(row, Mapping | None) for item in items for row in item.values()):
             # Rows before and after a change: one table, with a label on each row.
-            rows = [{"": label, **row} for item in items for label, row in item.items()]
+            rows = [{"": label, **row} for item in items for label, row in item.items() if row]
             yield from self._table(*grid_of(rows), indent, null="NULL")
         elif any(_is_nested(value) for item in items for value in item.values()):
             for index, item in enumerate(items):

@@ -116,7 +116,7 @@ class ReadAccess:
             self._as(ReadAccess),
             environment=environment,
             policy=policy,
-            limits=limits_for(policy, self.options),
+            limits=limits_for(policy, self.command, self.options),
             read_refusal=read_refusal(policy, environment, self.command.reads_as, ()),
         )
 

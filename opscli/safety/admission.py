@@ -48,7 +48,7 @@ def admit(
             project.trusted_command if project else str,
         ),
         policy=policy,
-        limits=limits_for(policy, request.options),
+        limits=limits_for(policy, command, request.options),
         trusted=project,
         environment=environment,
         _program=program,

@@ -45,6 +45,8 @@ class Command:
     statement: str | None
     # A person's command: denied to agents, and never an MCP tool.
     administrative: bool
+    # Its --timeout has the ceiling of an export.
+    exports: bool
     extra_formats: tuple[str, ...]
 
     @property

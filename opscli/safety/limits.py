@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import TypeVar
 
 from opscli.errors import Refused
-from opscli.safety.command import Options
+from opscli.safety.command import Command, Options
 from opscli.safety.policy import Policy
 from opscli.units import Duration, Size
 
@@ -24,10 +24,11 @@ class Limits:
     rows_requested: bool = False
 
 
-def limits_for(policy: Policy, options: Options) -> Limits:
+def limits_for(policy: Policy, command: Command, options: Options) -> Limits:
     defaults, ceilings = policy.limits, policy.ceilings
+    longest = ceilings.export_timeout if command.exports else ceilings.timeout
     return Limits(
-        timeout=_within("--timeout", options.timeout, defaults.timeout, ceilings.timeout),
+        timeout=_within("--timeout", options.timeout, defaults.timeout, longest),
         rows=_within("--limit", options.limit, defaults.rows, ceilings.rows),
         bytes=_within("--max-bytes", options.max_bytes, defaults.bytes, ceilings.bytes),
         rows_requested=options.limit is not None,

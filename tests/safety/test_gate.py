@@ -170,3 +170,8 @@ def test_a_plain_write_is_refused_without_a_server_or_a_password(project):
     project.configure(far + 'password = "env:UNSET"', READ_ALL + '[write]\nask = ["db.query"]')
     assert project.call("db", "query", FIX).error["code"] == "write_required"
     assert project.call("db", "query", "--explain", "DROP TABLE t").error["code"] == "policy_denied"
+
+
+def test_an_export_has_its_own_ceiling_on_time(shop):
+    assert shop.call("db", "export", "--timeout", "5m", "SELECT 1").code == 0
+    assert shop.call("db", "export", "--timeout", "11m", "SELECT 1").code == 3

@@ -26,7 +26,7 @@ def plan_export(
         with reader(access, database) as session:
             judged_read(access, session, sql, params)
     ceilings = access.policy.ceilings
-    timeout = min(access.options.timeout or ceilings.export_timeout, ceilings.export_timeout)
+    timeout = access.options.timeout or ceilings.export_timeout
 
     def run(access: ReadAccess) -> Result:
         path = access.state_folder("exports") / f"{access.id}.{file_format}"
