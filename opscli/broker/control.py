@@ -4,6 +4,7 @@ import json
 import os
 import socket
 import time
+from pathlib import Path
 from typing import Any
 
 from opscli.broker import address, wire
@@ -37,25 +38,53 @@ def _status(access: ReadAccess) -> Result:
     path = _socket_of(access.caller)
     off = access.caller.environ.get("OPSCLI_BROKER") == "off"
     mode = "separate" if access.caller.separate_account else "off" if off else "auto"
-    facts = _ask(access, path, wire.STATUS)
-    data = {"mode": mode, "running": facts is not None, "socket": path}
-    if facts is None:
-        return Result(data, headline="No helper is running.")
+    answers, failure = _ask_all(access, path, wire.STATUS)
+    found = [each | {"started": timestamp(each["started"])} for each in answers]
+    if not found:
+        data = {"mode": mode, "running": False, "socket": path}
+        return Result(data, headline=None if failure else "No helper is running.", failure=failure)
+    first, *others = found
+    workers = counted(sum(len(each["workers"]) for each in found), "worker")
+    who = f"{len(found)} helpers are" if others else "The broker is"
     return Result(
-        data | facts | {"started": timestamp(facts["started"])},
-        headline=f"The broker is running, with {counted(len(facts['workers']), 'worker')}.",
+        {"mode": mode, "running": True, **first} | ({"others": others} if others else {}),
+        headline=f"{who} running, with {workers}.",
+        failure=failure,
     )
 
 
 def _stop(access: ReadAccess) -> Result:
-    facts = _ask(access, _socket_of(access.caller), wire.STOP)
-    if facts is None:
-        return Result({"stopped": False}, headline="No helper was running.")
-    busy = sum(each["busy"] and each["pid"] != os.getpid() for each in facts["workers"])
+    found, failure = _ask_all(access, _socket_of(access.caller), wire.STOP)
+    if not found:
+        headline = None if failure else "No helper was running."
+        return Result({"stopped": False}, headline=headline, failure=failure)
+    first, *others = (each["pid"] for each in found)
+    workers = [worker for each in found for worker in each["workers"]]
+    busy = sum(each["busy"] and each["pid"] != os.getpid() for each in workers)
+    who = f"{len(found)} helpers have" if others else "The broker has"
     return Result(
-        {"stopped": True, "pid": facts["pid"], "finishing": busy},
-        headline="The broker has stopped taking calls.",
+        {"stopped": True, "pid": first, "finishing": busy} | ({"others": others} if others else {}),
+        headline=f"{who} stopped taking calls.",
+        failure=failure,
     )
+
+
+def _ask_all(
+    access: ReadAccess, own: str | None, question: bytes
+) -> tuple[list[dict[str, Any]], Unreachable | None]:
+    """The answers, that of the caller's own helper first. One that hangs hides none of the rest."""
+    if own is None:
+        return [], None
+    # Another locale, interpreter or sandbox has another helper, in the same folder.
+    locks = [] if access.caller.separate_account else sorted(Path(own).parent.glob("*.lock"))
+    answers, failure = [], None
+    for path in dict.fromkeys([own, *(str(each.with_suffix(".sock")) for each in locks)]):
+        try:
+            if facts := _ask(access, path, question):
+                answers.append({"socket": path} | facts)
+        except Unreachable as error:
+            failure = error
+    return answers, failure
 
 
 def _socket_of(caller: Caller) -> str | None:
@@ -66,10 +95,8 @@ def _socket_of(caller: Caller) -> str | None:
     )
 
 
-def _ask(access: ReadAccess, path: str | None, question: bytes) -> dict[str, Any] | None:
+def _ask(access: ReadAccess, path: str, question: bytes) -> dict[str, Any] | None:
     """The supervisor's status, or None if none is running."""
-    if path is None:
-        return None
     deadline = time.monotonic() + access.limits.timeout
     while True:
         try:
@@ -83,7 +110,7 @@ def _ask(access: ReadAccess, path: str | None, question: bytes) -> dict[str, Any
             raise Unreachable(
                 "broker_unreachable",
                 f"The broker at {path} does not answer.",
-                "Any other command replaces a helper that has hung.",
+                f"Its next call replaces a helper that has hung. To find it: pgrep -f {path}",
             ) from error
 
 

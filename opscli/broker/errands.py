@@ -1,4 +1,4 @@
-"""The caller's files. A worker asks, and the client opens them with the caller's own rights."""
+"""What only the client can do: open files with the caller's rights, and wait for its terminal."""
 
 import json
 import os
@@ -6,10 +6,12 @@ import shutil
 import socket
 import tempfile
 import threading
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, BinaryIO
 
 from opscli.broker import wire
+from opscli.broker.terminal import await_foreground
 from opscli.caller import Caller
 from opscli.errors import Failed, Invalid, LimitReached, OpsError
 from opscli.units import Size
@@ -35,6 +37,9 @@ class RemoteClient:
         with export.open("rb") as content:
             fields, _ = self._ask(("export", export.name, quota), 0, content.fileno())
         return os.fsdecode(fields[0])
+
+    def await_foreground(self, terminal: int) -> None:
+        self._ask(("foreground",), 0, terminal)
 
     def _stream(self, *errand: object) -> BinaryIO:
         _, (descriptor,) = self._ask(errand, 1)
@@ -68,9 +73,15 @@ def start_errand(fields: list[bytes], descriptors: list[int]) -> None:
 
 
 def _run(errand: list[Any], answer: int, *given: int) -> None:
-    caller = Caller.of_this_process()
     name, *arguments = errand
     with socket.socket(fileno=answer) as worker:
+        if name == "foreground":
+            await_foreground(given[0])
+            os.close(given[0])
+            with suppress(OSError):  # the call was interrupted meanwhile
+                wire.send(worker, wire.ANSWER)
+            return
+        caller = Caller.of_this_process()
         try:
             if name == "export":
                 with open(given[0], "rb") as content:

@@ -51,14 +51,16 @@ def _gid(group: str) -> int:
 def _serve(access: WriteAccess, path: Path, gid: int | None, who: str) -> Result:
     caller = access.caller
     own = {"OPSCLI_CONFIG": str(access.location.config), "OPSCLI_BROKER": str(path)}
-    variables = {
-        os.fsencode(name): os.fsencode(value) for name, value in {**caller.environ, **own}.items()
-    }
+    environ = {**caller.environ, **own}
+    manager = environ.pop("NOTIFY_SOCKET", None)
+    variables = {os.fsencode(name): os.fsencode(value) for name, value in environ.items()}
     supervisors: list[int] = []
     failed_starts = 0
     with suppress(KeyboardInterrupt), _listening(path, gid) as listener:
         caller.stderr.write(os.fsencode(f"Serving {path} to {who}.\n"))
         caller.stderr.flush()
+        if manager:
+            _report_ready(manager)
         while True:
             lifeline, theirs = socket.socketpair()
             with lifeline, lifeline.makefile("rb") as words:
@@ -82,6 +84,12 @@ def _serve(access: WriteAccess, path: Path, gid: int | None, who: str) -> Result
         for pid in supervisors:  # each ends when its running calls have
             os.waitpid(pid, 0)
     return Result({"socket": str(path), "stopped": True}, headline="The broker has stopped.")
+
+
+def _report_ready(manager: str) -> None:
+    """systemd's sd_notify, so that `systemctl start` returns only once calls can be made."""
+    with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as peer, suppress(OSError):
+        peer.sendto(b"READY=1", f"\0{manager[1:]}" if manager.startswith("@") else manager)
 
 
 @contextmanager

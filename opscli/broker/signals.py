@@ -5,7 +5,7 @@ import os
 import signal
 import socket
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 # After its client has gone, a call has this long to cancel its query and record its outcome.
@@ -19,6 +19,7 @@ class Signals:
         self.interrupted = False
         self._pausable = pausable
         self._paused = False
+        self._await_foreground: Callable[[], None] | None = None
         self._client: socket.socket | None = None
         self._streams: list[int] = []
         signal.signal(signal.SIGIO, self._listen)
@@ -39,6 +40,16 @@ class Signals:
             self._client = None
             fcntl.fcntl(client, fcntl.F_SETFL, flags)
 
+    @contextmanager
+    def reading_terminal(self, await_foreground: Callable[[], None]) -> Iterator[None]:
+        """Waits for the terminal first, and again after each Ctrl-Z, which `bg` may follow."""
+        await_foreground()
+        self._await_foreground = await_foreground
+        try:
+            yield
+        finally:
+            self._await_foreground = None
+
     def _listen(self, *_: object) -> None:
         if self._client is None:
             return
@@ -55,9 +66,12 @@ class Signals:
             raise KeyboardInterrupt
         # Ctrl-Z: a prompt must not read what is now typed at the shell. This runs again, nested,
         # for the byte that resumes it.
-        self._paused = self._pausable and numbers[-1] == signal.SIGTSTP
+        pausable = self._pausable or self._await_foreground is not None
+        self._paused = pausable and numbers[-1] == signal.SIGTSTP
         while self._paused:
             time.sleep(0.05)
+        if self._await_foreground and numbers[-1] == signal.SIGCONT:
+            self._await_foreground()
 
     def _let_go(self) -> None:
         """Whoever killed the client is waiting for its pipes to close."""

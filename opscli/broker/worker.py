@@ -18,6 +18,7 @@ from opscli.broker.address import PRESENTATION
 from opscli.broker.errands import RemoteClient
 from opscli.broker.installed import InstalledCode
 from opscli.broker.signals import Signals
+from opscli.broker.terminal import ServedCaller
 from opscli.caller import Caller
 from opscli.errors import Failed, Interrupted
 
@@ -114,7 +115,8 @@ class Worker:
         # They are not made 0, 1 and 2: a kept ProxyCommand would inherit them, and hold the
         # caller's pipes open after the call.
         stdin, stdout, stderr = streams
-        return Caller(
+        remote = RemoteClient(client)
+        return ServedCaller(
             cwd=Path.cwd(),
             environ=os.environ,
             uid=self._uid,
@@ -122,7 +124,9 @@ class Worker:
             stdout=open(stdout, "wb", closefd=False),
             stderr=open(stderr, "wb", closefd=False),
             separate_account=self._work.separate_account,
-            client=RemoteClient(client),
+            client=remote,
+            signals=self._signals,
+            await_foreground=remote.await_foreground,
         )
 
     def _run(

@@ -9,7 +9,7 @@ from opscli.safety.plan import Plan
 
 @command("broker.status", scope="machine", example="opscli broker status")
 def status(access: ReadAccess) -> Plan:
-    """Show whether the broker is running, and its workers."""
+    """Show the broker, or each of this user's helpers, with its workers."""
     from opscli.broker.control import plan_status
 
     return plan_status(access)
@@ -17,7 +17,7 @@ def status(access: ReadAccess) -> Plan:
 
 @command("broker.stop", effect="write", scope="machine", example="opscli --write broker stop")
 def stop(access: ReadAccess) -> Plan:
-    """Stop the broker once its running calls have ended."""
+    """Stop the broker, or all of this user's helpers; running calls finish."""
     from opscli.broker.control import plan_stop
 
     return plan_stop(access)
@@ -28,7 +28,7 @@ def stop(access: ReadAccess) -> Plan:
     effect="write",
     scope="machine",
     administrative=True,
-    example="opscli --write broker serve --socket /run/opscli/broker.sock --group opscli",
+    example="opscli --write broker serve --socket /run/opscli/broker.sock --group opscli-users",
 )
 def serve(
     access: ReadAccess,

@@ -13,7 +13,7 @@ import pytest
 
 from opscli import pool
 from opscli.broker import address, launch, resident, wire
-from tests.support.broker import OPSCLI, is_alive
+from tests.support.broker import OPSCLI, ask, is_alive
 from tests.support.waiting import eventually
 
 linux_only = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
@@ -144,18 +144,63 @@ def test_an_unsafe_or_overlong_runtime_folder_is_passed_over(new_helper):
 
 @linux_only
 def test_a_confined_process_does_not_find_the_helper_outside(project, helper):
-    def running(*prefix, **variables):
-        done = subprocess.run(
-            [*prefix, OPSCLI, "broker", "status"],
-            env=project.environ | variables,
-            capture_output=True,
-            check=True,
-        )
-        return b'"running":true' in done.stdout
+    def chosen(*prefix, **variables):
+        show = "import os, opscli.broker.address as a; print(a.helper_socket(os.environb), end='')"
+        command = [*prefix, sys.executable, "-c", show]
+        return Path(subprocess.check_output(command, env=project.environ | variables, text=True))
 
-    assert running()
-    assert not running("setpriv", "--no-new-privs")
-    assert not running(CODEX_SANDBOX="seatbelt")
+    assert chosen().exists()
+    assert not chosen("setpriv", "--no-new-privs").exists()
+    assert not chosen(CODEX_SANDBOX="seatbelt").exists()
+
+
+@pytest.fixture
+def two_helpers(project, new_helper):
+    """Their pids by socket. Neither has the settings of `project`."""
+    for variables in ({"LC_TIME": "POSIX"}, {"TZ": "Asia/Tokyo"}):
+        subprocess.run([OPSCLI, "--version"], env=project.environ | variables, capture_output=True)
+    eventually(lambda: len(new_helper.sockets()) == 2, 90)
+    return {str(each): ask(each)["pid"] for each in new_helper.sockets()}
+
+
+def test_status_and_stop_reach_helpers_with_other_settings(project, new_helper, two_helpers):
+    status = project.run("broker", "status").data
+    assert status["running"] is True
+    assert {each["socket"]: each["pid"] for each in (status, *status["others"])} == two_helpers
+    stop = project.run("--write", "broker", "stop").data
+    assert stop["stopped"] is True
+    assert {stop["pid"], *stop["others"]} == set(two_helpers.values())
+    assert not list(new_helper.folder.iterdir())
+    eventually(lambda: not any(map(is_alive, two_helpers.values())))
+
+
+def test_a_hung_helper_is_named_and_does_not_keep_the_others_running(project, two_helpers):
+    (path, hung), (_, well) = two_helpers.items()
+    os.kill(hung, signal.SIGSTOP)
+    try:
+        reply = project.run("--write", "broker", "stop", "--timeout", "2s")
+    finally:
+        os.kill(hung, signal.SIGCONT)
+    assert (reply.code, reply.data["pid"]) == (6, well)
+    assert path in reply.error["message"]
+    eventually(lambda: not is_alive(well))
+
+
+def test_serve_tells_systemd_once_it_can_be_called(project, new_helper):
+    project.configure('project = "shop"')
+    path, notices = (str(new_helper.folder.with_name(name)) for name in ("broker", "notices"))
+    with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as systemd:
+        systemd.bind(notices)
+        systemd.settimeout(60)
+        project.environ["NOTIFY_SOCKET"] = notices
+        server = project.start("--write", "broker", "serve", "--socket", path)
+        try:
+            assert systemd.recv(100) == b"READY=1"
+            project.environ["OPSCLI_BROKER"] = path
+            assert project.run("broker", "status").data["mode"] == "separate"
+        finally:
+            server.terminate()
+            server.communicate(timeout=60)
 
 
 def message(kind, body):
