@@ -47,11 +47,19 @@ class Archive:
     size: int
     tar_flag: str
     commit: str | None
+    wrapper: str | None  # the one folder that holds everything, as `git archive --prefix` makes
     _copy: IO[bytes]
 
     @property
     def release(self) -> str:
         return self.digest[:12]
+
+    @property
+    def layout_warning(self) -> str | None:
+        return self.wrapper and (
+            f"All of the artifact is inside the folder {_shown(self.wrapper)}, which stays a "
+            "folder in the release. If its content is the release: tar -czf app.tar.gz -C FOLDER ."
+        )
 
     def chunks(self) -> Iterator[bytes]:
         """Reads by offset, so that every host can be sent the one copy at once."""
@@ -89,7 +97,7 @@ def examine(source: IO[bytes], private: IO[bytes]) -> Archive:
     )
     notes: dict[str, str] = {}
     try:
-        _check_entries(_entries(reader(private), notes))
+        wrapper = _check_entries(_entries(reader(private), notes))
     except (tarfile.TarError, EOFError, OSError, ValueError, zlib.error, lzma.LZMAError) as error:
         raise Invalid(
             "bad_artifact",
@@ -98,7 +106,7 @@ def examine(source: IO[bytes], private: IO[bytes]) -> Archive:
         ) from error
     commit = notes.get("comment", "")  # where git archive puts it
     is_commit = len(commit) in (40, 64) and not commit.strip("0123456789abcdef")
-    return Archive(digest.hexdigest(), size, flag, commit if is_commit else None, private)
+    return Archive(digest.hexdigest(), size, flag, commit if is_commit else None, wrapper, private)
 
 
 def _entries(stream: IO[bytes], notes: dict[str, str]) -> Iterator[tarfile.TarInfo]:
@@ -156,12 +164,14 @@ def _extension(header: tarfile.TarInfo, stream: IO[bytes]) -> dict[str, str]:
     return fields
 
 
-def _check_entries(entries: Iterator[tarfile.TarInfo]) -> None:
+def _check_entries(entries: Iterator[tarfile.TarInfo]) -> str | None:
+    """Gives the folder that holds every entry, if there is one."""
     # Hashes keep memory small. A collision could only refuse too much, or accept a hard link to
     # a missing file, which tar then refuses.
     files: set[int] = set()
     folders: set[int] = set()
     links: set[int] = set()
+    tops: set[str | None] = set()
     for count, entry in enumerate(entries, start=1):
         name = _shown(entry.name)
         if count > MOST_ENTRIES or len(folders) > MOST_ENTRIES:
@@ -172,6 +182,9 @@ def _check_entries(entries: Iterator[tarfile.TarInfo]) -> None:
         if key in links or not links.isdisjoint(parents):
             raise _refusal(f"{name} would be written through a link")
         folders |= parents
+        if parts and len(tops) < 2:
+            top = next(part for part in entry.name.split("/") if part not in ("", "."))
+            tops.add(top if entry.isdir() or len(parts) > 1 else None)
         is_file = entry.type in _FILES and not entry.name.endswith("/")
         if (entry.size and not is_file) or (not parts and not entry.isdir()):
             raise _refusal(f"{name} has a header that tars read differently")
@@ -191,6 +204,7 @@ def _check_entries(entries: Iterator[tarfile.TarInfo]) -> None:
             raise _refusal(f"{name} is not a file, a folder or a link")
     if not files:
         raise _refusal("it holds no files")
+    return tops.pop() if len(tops) == 1 else None
 
 
 def _parts(name: str) -> tuple[str, ...]:

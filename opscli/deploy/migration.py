@@ -69,12 +69,15 @@ def _read_back(
 
 
 def outcome_unknown(deployment: Deployment, release: str, host: str | None) -> OutcomeUnknown:
-    resolve = deployment.command("resolve", "--migration")
     return OutcomeUnknown(
         "migration_unknown",
         f"The migration of {release} on {host} has no known outcome, and is never run again on "
         "a guess. No host was switched.",
         f"See whether it has ended: {deployment.command('status')}. If so, run the deploy again. "
-        f"If it is still unknown, look at the database, then run `{resolve} applied` or "
-        f"`{resolve} not-applied`.",
+        f"If it is still unknown, look at the database, then run {how_to_resolve(deployment)}.",
     )
+
+
+def how_to_resolve(deployment: Deployment) -> str:
+    resolve = deployment.command("resolve", "--migration")
+    return f"`{resolve} applied` to go on without it, or `{resolve} not-applied` to run it again"

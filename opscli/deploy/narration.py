@@ -17,8 +17,7 @@ def steps_of(order: Order, schedule: Schedule) -> Iterator[Step]:
     yield Step(
         f"Reach and lock {listed(deployment.host_names)}", name, "write", "one change at a time"
     )
-    needs = [need for need in deployment.needs if need not in order.ignored]
-    if needs and schedule.action == "deploy":
+    if (needs := order.needs) and schedule.action == "deploy":
         yield Step(f"Check {listed(needs)}", name, "read", f"{name} needs {_them(needs)}")
     for site in schedule.uploads:
         yield Step(f"Upload and verify {release} in {site.path}", site.name, "write")
@@ -50,11 +49,10 @@ def _cast(order: Order) -> Iterator[str]:
         yield f"{service.name} runs on {listed(hosts) or 'skipped hosts only'}{shares}{needs}."
     if deployment.skipped:
         yield f"{listed(deployment.skipped)} will be skipped, and left as found."
-    needs_checked = [need for need in deployment.needs if need not in order.ignored]
-    if needs_checked and order.action == "deploy":
-        yield f"Nothing starts unless {listed(needs_checked)} can be shown healthy."
-    elif needs_checked:
-        yield f"A failure of {listed(needs_checked)} does not block the rollback."
+    if order.needs and order.action == "deploy":
+        yield f"Nothing starts unless {listed(order.needs)} can be shown healthy."
+    elif order.needs:
+        yield f"A failure of {listed(order.needs)} does not block the rollback."
     if order.ignored:
         yield f"The health of {listed(order.ignored)} is ignored."
 

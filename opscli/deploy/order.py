@@ -37,6 +37,11 @@ class Order:
             raise stale(f"The artifact's SHA-256 is now {archive.digest}, not {self.digest}")
         return archive
 
+    @property
+    def needs(self) -> list[str]:
+        """The dependencies whose health counts."""
+        return [name for name in self.deployment.needs if name not in self.ignored]
+
     def waived(self) -> dict[str, list[str]]:
         """For each service, those of its own checks that do not gate the rollout."""
         return {
@@ -71,6 +76,11 @@ class Assessment:
     waived: dict[str, dict[str, list[str]]]
     # A run raises the first. A dry run shows them all.
     obstacles: list[OpsError] = field(default_factory=list)
+    needs_down: Sequence[str] = ()
+
+    @property
+    def waives(self) -> bool:
+        return any(any(each.values()) for each in self.waived.values())
 
 
 def assess(access: ReadAccess, order: Order, archive: Archive | None, fleet: Fleet) -> Assessment:
@@ -112,10 +122,11 @@ def assess(access: ReadAccess, order: Order, archive: Archive | None, fleet: Fle
             if each.check != STATE:
                 waived[str(each.host)][each.name].append(each.check)
         access.warn(
-            f"{listed(_names(down))} is failing. The rollback goes ahead, and does not wait for "
-            f"checks of {deployment.name} that fail already."
+            f"The rollback goes ahead without {listed(_names(down))}, and does not wait for "
+            f"checks of {deployment.name} that fail already. It halts at the first host where "
+            "the process cannot start."
         )
-    return Assessment(schedule, replaces, False, waived, obstacles)
+    return Assessment(schedule, replaces, False, waived, obstacles, _names(down))
 
 
 def stale(reason: str) -> Refused:
@@ -145,8 +156,7 @@ def _own_failures(access: ReadAccess, deployment: Deployment, hosts: list[str]) 
 
 
 def _needs_down(access: ReadAccess, order: Order) -> list[Finding]:
-    deployment = order.deployment
-    needs = [name for name in deployment.needs if name not in order.ignored]
+    deployment, needs = order.deployment, order.needs
     if not needs:
         return []
     findings = [each for each in check_now(access, needs).findings if each.check != HOST]

@@ -6,7 +6,7 @@ from functools import partial
 from typing import Any
 
 from opscli.deploy.deployment import Deployment, deployment_of
-from opscli.deploy.fleet import Fleet, lock_holders, survey_fleet
+from opscli.deploy.fleet import NO_RELEASE, Fleet, lock_holders, survey_fleet
 from opscli.deploy.narration import NOT_REVERSED, explanation_of, steps_of
 from opscli.deploy.order import Assessment, Order, assess
 from opscli.deploy.rollout import carry_out
@@ -78,6 +78,8 @@ def _preview(access: ReadAccess, order: Order) -> WritePlan:
     if found.unchanged:
         summary = f"Nothing to do: {release} is live and healthy on every host"
         plan = replace(plan, steps=[Step(summary, deployment.name, "read")])
+    if archive and archive.layout_warning and access.options.dry_run:
+        access.warn(archive.layout_warning)
     artifact = {"digest": archive.digest, "bytes": archive.size} if archive else {}
     artifact |= {"commit": archive.commit} if archive and archive.commit else {}
     details = {"release": release, "replaces": pins["replaces"], **artifact}
@@ -93,7 +95,7 @@ def _findings(access: ReadAccess, order: Order, fleet: Fleet, found: Assessment)
         access.warn(obstacle)
     hosts_by_release: dict[str, list[str]] = {}
     for name, survey in fleet.surveys.items():
-        hosts_by_release.setdefault(survey.current or "none", []).append(name)
+        hosts_by_release.setdefault(survey.current or NO_RELEASE, []).append(name)
     findings = {
         "live": hosts_by_release,
         "skipped": deployment.skipped,

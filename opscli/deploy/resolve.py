@@ -7,6 +7,7 @@ from functools import partial
 from opscli.deploy.deployment import Deployment, deployment_of
 from opscli.deploy.fleet import Fleet, survey_fleet
 from opscli.deploy.journal import Migration, MigrationState, Run
+from opscli.deploy.migration import how_to_resolve
 from opscli.deploy.order import stale
 from opscli.deploy.worksite import Worksite
 from opscli.errors import Invalid, Refused
@@ -24,11 +25,10 @@ def plan_resolve(
 ) -> WritePlan:
     deployment = deployment_of(access, name, skip)
     if verdict not in _VERDICTS:
-        command = deployment.command("resolve", "--migration")
         raise Invalid(
             "verdict_required",
             "Say what became of the migration, after looking at the database.",
-            f"`{command} applied` goes on without it; `{command} not-applied` runs it again.",
+            f"Run {how_to_resolve(deployment)}.",
         )
     consequence = "goes on without it" if verdict == "applied" else "runs it again"
     summary = f"Record on {listed(deployment.host_names)} that the migration was {verdict}"

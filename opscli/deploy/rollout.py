@@ -99,11 +99,13 @@ class Rollout:
             return outcome_unknown(deployment, self._release, deployment.migrator.name)
         switched = [work.site.name for work in self._works.values() if work.out_of_service]
         doubt = f" {listed(switched)} may be out of service." if switched else ""
+        undoable = self._order.action == "deploy" and self._fleet.history.verified()
+        undo = f", or `{deployment.command('rollback')}` to undo it" if undoable else ""
         return (OutcomeUnknown if self._rolling else Interrupted)(
             "interrupted",
             f"The {self._order.action} of {self._release} was interrupted.{doubt}",
-            f"Run the same command to finish it, or `{deployment.command('rollback')}` to undo "
-            f"it. What each host runs: {deployment.command('status')}",
+            f"Run the same command to finish it{undo}. "
+            f"What each host runs: {deployment.command('status')}",
         )
 
     def _stage(self) -> None:
@@ -132,8 +134,18 @@ class Rollout:
                 work.upload(archive, record, litter(self._fleet, work.site.name))
             else:
                 work.note(record)
+            work.show("ready" if work.site in self._schedule.moves else f"serving {self._release}")
 
-        self._on(self._works, stage)
+        try:
+            self._on(self._works, stage)
+        finally:  # a missing file is a likely reason for `prepare` to fail
+            self._warn_of_missing()
+
+    def _warn_of_missing(self) -> None:
+        works = self._works.values()
+        for name in dict.fromkeys(name for work in works for name in work.missing):
+            hosts = listed((work.site.name for work in works if name in work.missing), 6)
+            self._access.warn(f"shared/{name} does not exist on {hosts}, so its link is broken.")
 
     def _migrate(self) -> None:
         migrator = self._works[self._deployment.migrator]
@@ -141,6 +153,7 @@ class Rollout:
         self._migration, failure = migrate(migrator, self._release)
         if failure:
             raise failure
+        migrator.show("migrated")
         # The others learn of it too, in case that host is skipped next time.
         record = self._migration
         self._on(
@@ -173,7 +186,9 @@ class Rollout:
             return self._report("unknown", facts, error, survey_fleet(self._access, deployment))
         stuck = self._turn_back() if self._rolling and failure.code != "lock_lost" else {}
         returned = self._rolling and failure.code != "lock_lost" and not stuck
-        ending: Ending = "rolled_back" if returned else "failed"
+        # Of a rollback, that word would claim success.
+        undone = returned and self._order.action == "deploy"
+        ending: Ending = "rolled_back" if undone else "failed"
         records: list[Record] = [self._end(ending, failure.step)]
         if self._schedule.migrates:
             records.insert(0, migration or Migration(run=self._access.id, state="not_started"))
@@ -184,31 +199,45 @@ class Rollout:
         if self._summary(ending).get("migration", "not_started") != "not_started":
             sentences.append(f"{NOT_REVERSED}.")
         lost = [site.name for site in stuck if site.name in now.errors]
-        hint = "Mend the cause and run it again."
-        if stuck:
-            hint = f"See {deployment.command('status')}, then run it again or roll back."
+        if self._archive and self._archive.layout_warning and not failure.cut_off:
+            self._access.warn(self._archive.layout_warning)
         kind: type[OpsError] = OutcomeUnknown if lost else Failed
         if failure.cut_off and not (self._rolling or migration):
             kind = Unreachable
-        code = "rolled_back" if returned else failure.code
+        code, hint = "rolled_back" if undone else failure.code, self._advice(bool(stuck))
         facts["not_returned"] = {site.name: why for site, why in list(stuck.items())[:10]}
         return self._report(ending, facts, kind(code, " ".join(sentences), hint), now)
 
+    @property
+    def _is_first(self) -> bool:
+        return not any(work.previous for work in self._works.values())
+
     def _aftermath(self, returned: bool, stuck: dict[Site, str]) -> str:
-        first = not any(work.previous for work in self._works.values())
-        nothing = " This is a first deploy, so there is nothing to return to." * first
-        if not self._rolling:
+        nothing = " This is a first deploy, so there is nothing to return to." * self._is_first
+        switched = [site for site, work in self._works.items() if work.switched]
+        if not self._rolling or (returned and not switched):
             return f"No host was switched.{nothing}"
-        if first and stuck:
-            return f"{listed(site.name for site in stuck)} stays as the rollout left it.{nothing}"
-        if returned:
-            return "Every switched host is back on its last good release, and healthy."
-        if not stuck:
+        if not (returned or stuck):
             return "Whoever has the lock now decides what the hosts run."
-        site, why = next(iter(stuck.items()))
-        others = [each.name for each in stuck if each is not site]
-        also = f" So may {listed(others, 5)}." if others else ""
-        return f"{site.name} may be out of service: {why.rstrip('.')}.{also}"
+        names = listed((site.name for site in stuck), 5)
+        if self._is_first:
+            return f"The rollout left {names} as it was at the failure.{nothing}"
+        state = "running, though some checks were ignored" if self._found.waives else "healthy"
+        back = f"switched host is back on its last good release, and {state}."
+        if returned:
+            return f"Every {back}"
+        others = f" Every other {back}" * any(site not in stuck for site in switched)
+        why = next(iter(stuck.values())).rstrip(".")
+        return f"{names} may be out of service, since turning back failed too: {why}.{others}"
+
+    def _advice(self, stuck: bool) -> str:
+        deployment, down = self._deployment, self._found.needs_down
+        cause = f"{listed(down)}, which it may need in order to start," if down else "the cause"
+        again = f"Mend {cause} and run it again"
+        good, *others = {work.previous for work in self._works.values()}
+        if stuck and good and not others and good in self._fleet.history.verified():
+            return f"{again}, or undo it: {deployment.command('rollback', '--to', good)}"
+        return f"{again}."
 
     def _turn_back(self) -> dict[Site, str]:
         """Goes on past failures. Gives the hosts that are not back in service, and why."""
@@ -264,9 +293,8 @@ class Rollout:
         return {"failed": failed}
 
     def _end(self, result: Ending, step: str | None = None) -> End:
-        waived = any(any(each.values()) for each in self._found.waived.values())
-        at = timestamp(time.time())
-        return End(run=self._access.id, result=result, at=at, step=step, verified=not waived)
+        at, verified = timestamp(time.time()), not self._found.waives
+        return End(run=self._access.id, result=result, at=at, step=step, verified=verified)
 
     def _on(self, sites: Iterable[Site], do: Callable[[Worksite], None]) -> None:
         for outcome in fan_out([self._works[site] for site in sites], do):
@@ -282,7 +310,7 @@ class Rollout:
             data["note"] = f"{NOT_REVERSED}."
         if deployment.skipped:
             self._access.warn(
-                f"{listed(deployment.skipped)} was skipped, and may run another release."
+                f"Skipped {listed(deployment.skipped)}, which may run another release."
             )
         headline = f"{deployment.name} {release} {state} on {listed(deployment.host_names, 6)}."
         return Result(data | {"hosts": hosts}, "hosts", headline, audit=data)
@@ -292,7 +320,10 @@ class Rollout:
         rows.sort(key=lambda row: row["state"] == "serving")
         summary = self._summary(result)
         data = summary | {key: value for key, value in facts.items() if value} | {"hosts": rows}
-        return Result(data, "hosts", failure=error, audit=summary)
+        ending = {"rolled_back": "failed, and was rolled back", "unknown": "has an unknown outcome"}
+        subject = f"The {self._order.action} of {self._deployment.name} {self._release}"
+        headline = f"{subject} {ending.get(result, result)}."
+        return Result(data, "hosts", headline, failure=error, audit=summary)
 
     def _summary(self, result: str) -> dict[str, Any]:
         summary = {

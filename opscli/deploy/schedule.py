@@ -119,12 +119,14 @@ def rollback_target(deployment: Deployment, fleet: Fleet, asked: str | None) -> 
 
 
 def _previous(deployment: Deployment, fleet: Fleet) -> str:
-    history = fleet.history
-    if history.unfinished and history.unfinished.begin.action == "rollback":
-        return history.unfinished.release
+    history, latest = fleet.history, fleet.history.latest
     line, verified = history.line_of_releases(), history.verified()
-    # After a run that did not leave every host settled, going back means undoing that run.
-    if line and not _stands_on(line[-1], fleet) and line[-1] in verified:
+    unsettled = bool(line) and not _stands_on(line[-1], fleet)
+    # Run again, a rollback that stopped half way must not end on the release that it was leaving.
+    if latest and latest.begin.action == "rollback" and unsettled and not latest.succeeded:
+        return latest.release
+    # After a deploy that did not leave every host settled, going back means undoing that deploy.
+    if unsettled and line[-1] in verified:
         return line[-1]
     for release in history.ways_back(line[:-1]):
         return release

@@ -4,8 +4,9 @@ from collections.abc import Sequence
 from typing import Any
 
 from opscli.deploy.deployment import Deployment, deployable, deployment_of
-from opscli.deploy.fleet import Fleet, lock_holders, survey_fleet
+from opscli.deploy.fleet import NO_RELEASE, Fleet, lock_holders, survey_fleet
 from opscli.deploy.journal import Run
+from opscli.deploy.migration import how_to_resolve
 from opscli.errors import Invalid, OpsError
 from opscli.hosts.fanout import fan_out
 from opscli.safety.access import ReadAccess
@@ -79,32 +80,44 @@ def _status(access: ReadAccess, deployments: Sequence[Deployment]) -> Result:
             for name in deployment.host_names
         ]
         sentences += _sentences(deployment, fleet, holder, holders)
-    data = {"summary": " ".join(sentences), "services": services, "hosts": hosts}
-    return Result(data, "hosts", failure=errors[0] if errors else None)
+    summary = " ".join(sentences)
+    data = {"summary": summary, "services": services, "hosts": hosts}
+    return Result(data, "hosts", summary, failure=errors[0] if errors else None)
 
 
 def _sentences(
     deployment: Deployment, fleet: Fleet, holder: Holder | None, holders: Sequence[Holder]
 ) -> list[str]:
     name, releases, history = deployment.name, fleet.releases, fleet.history
+    doubtful = [
+        host for host, survey in fleet.surveys.items() if survey.state in ("unfinished", "broken")
+    ]
+    settled = len(fleet.surveys) - len(doubtful)
     sentences = []
     if len(releases) > 1:
         sentences.append(f"{name} runs mixed releases: {listed(releases)}.")
-    elif any(survey.current for survey in fleet.surveys.values()):
-        sentences.append(f"{name} runs {releases[0]} on {counted(len(fleet.surveys), 'host')}.")
-    elif fleet.surveys:
+    elif releases == [NO_RELEASE]:
         sentences.append(f"{name} has no live release.")
+    elif settled:
+        sentences.append(f"{name} runs {releases[0]} on {counted(settled, 'host')}.")
+    if doubtful:
+        sentences.append(f"{name} may be out of service on {listed(doubtful, 5)}.")
     if fleet.errors:
         sentences.append(f"{listed(fleet.errors, 5)} could not be read.")
     if holder:
         sentences.append(f"It is locked by {holder}.")
+    doubt = history.unknown_migration()
     if run := history.unfinished:
-        interrupted = _result(run, holders) == "interrupted"
-        state = "was interrupted: run it again, or roll back" if interrupted else "is unfinished"
+        state = "is unfinished"
+        if _result(run, holders) == "interrupted":
+            state = "was interrupted" + ": the same command finishes it" * (run is not doubt)
         sentences.append(f"The {run.begin.action} of {run.release} {state}.")
-    if (run := history.unknown_migration()) and _migration(run, holders) == "unknown":
+    elif (run := history.latest) and not run.succeeded:
+        sentences.append(f"The last {run.begin.action}, of {run.release}, failed.")
+    if doubt and _migration(doubt, holders) == "unknown":
         sentences.append(
-            f"The migration of {run.release} has an unknown outcome: deploy resolve settles it."
+            f"The migration of {doubt.release} has an unknown outcome. Look at the database, "
+            f"then run {how_to_resolve(deployment)}."
         )
     return sentences
 

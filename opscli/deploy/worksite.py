@@ -1,14 +1,14 @@
 """The steps of one run on one host. Each is one round trip that begins by checking the lock."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from opscli.deploy import scripts
 from opscli.deploy.archive import Archive
 from opscli.deploy.deployment import Deployment, Site, Stage
 from opscli.deploy.journal import Moving, Record, Serving
 from opscli.deploy.scripts import Call, folder_of
-from opscli.errors import Failed, OpsError
+from opscli.errors import Failed, OpsError, OutcomeUnknown
 from opscli.hosts.command import HostCommand, Output
 from opscli.hosts.shell import shell_for
 from opscli.safety.access import WriteAccess
@@ -45,6 +45,10 @@ class Worksite:
     # Both are set before the step is sent, since a lost answer does not mean that it did not run.
     out_of_service: bool = False
     switched: bool = False
+    missing: list[str] = field(default_factory=list)  # shared paths whose links lead nowhere
+
+    def show(self, text: str) -> None:
+        self.access.display.progress(self.site.name, text)
 
     def note(self, *records: Record) -> None:
         self.run("record", [_noting(record) for record in records])
@@ -62,23 +66,21 @@ class Worksite:
             *([] if self.site.hooks["prepare"] else ready),
         ]
         timeout = self.deployment.settings.upload_timeout
-        self._warn_of(self.run("upload", calls, timeout=timeout, stdin=archive.chunks()))
+        self._heed(self.run("upload", calls, timeout=timeout, stdin=archive.chunks()))
         if self.site.hooks["prepare"]:
             self._hooks("prepare", release, then=ready)
 
     def drain(self, release: str) -> None:
         if self.site.hooks["drain"]:
-            self.out_of_service = True
             self._hooks("drain", release, first=[_noting(Moving(run=self.access.id))])
 
     def switch(self, release: str) -> None:
-        self.out_of_service = self.switched = True
         self.run("switch", [_noting(Moving(run=self.access.id)), ("switch", folder_of(release))])
 
     def restart(self, waived: Mapping[str, Sequence[str]]) -> None:
         for service in self.site.services:
             step, host = f"restart {service.name}", self.site.host
-            self.access.display.progress(host.name, f"{step}, and watch its health")
+            self.show(f"{step}, and watch its health")
             guard = self.lock.guard(service, host, step)
             outcome = change(
                 self.access, service, host, "restart", guard=guard, ignore=waived[service.name]
@@ -93,11 +95,11 @@ class Worksite:
         else:
             self.note(serving)
         self.out_of_service = False
-        self.access.display.progress(self.site.name, f"serving {release}")
+        self.show(f"serving {release}")
 
     def prune(self, releases: Sequence[str], first: Record) -> None:
         calls = [_noting(first), ("prune", *releases)]
-        self._warn_of(self.run("prune", calls, timeout=self.deployment.settings.hook_timeout))
+        self._heed(self.run("prune", calls, timeout=self.deployment.settings.hook_timeout))
 
     def run(
         self,
@@ -111,7 +113,7 @@ class Worksite:
     ) -> Output:
         """Raises StepFailed, from the host's own error if the step did not end."""
         if step not in ("record", "prune"):
-            self.access.display.progress(self.site.name, step)
+            self.show(step)
         command = HostCommand(
             effect="write",
             script=self.guarded(step, calls),
@@ -120,10 +122,15 @@ class Worksite:
             stdin=stdin,
             keep="tail",
         )
+        before = self.out_of_service, self.switched
+        self.out_of_service |= step in ("drain", "switch")
+        self.switched |= step == "switch"
         try:
             output = shell_for(self.access, self.site.host).run(command, timeout)
         except OpsError as error:
             printed = str(error.details.get("output", ""))
+            if not isinstance(error, OutcomeUnknown):  # it never reached the host
+                self.out_of_service, self.switched = before
             raise StepFailed(self.site, step, error.message, printed) from error
         if not output.ok:
             printed = f"{output.stdout.rstrip()}\n{output.stderr}".strip()
@@ -147,13 +154,11 @@ class Worksite:
             what = f"`{shortened(hook.text, 120)}`"
             self.run(stage, calls, release=release, timeout=timeout, what=what)
 
-    def _warn_of(self, output: Output) -> None:
+    def _heed(self, output: Output) -> None:
         for line in output.stdout.splitlines():
             match line.partition(" "):
                 case "missing", _, name:
-                    self.access.warn(
-                        f"shared/{name} does not exist yet, so its link leads nowhere."
-                    )
+                    self.missing.append(name)
                 case "stuck", _, name:
                     self.access.warn(f"releases/{name} on {self.site.name} could not be removed.")
 

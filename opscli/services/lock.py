@@ -36,7 +36,6 @@ from opscli.safety.access import ReadAccess, WriteAccess
 from opscli.safety.plan import Effect
 from opscli.services import lock_scripts
 from opscli.services.lock_holders import MIGRATE, VERSION, Holder, holders_in
-from opscli.services.lock_scripts import LOST as LOST
 from opscli.units import Duration
 from opscli.wording import shortened
 
@@ -127,7 +126,7 @@ class Lock:
     def guard(self, service: Service, host: Host, step: str = "") -> str:
         """Shell to put in front of a script that changes the host, outside any sudo.
 
-        It exits LOST unless the lock is still ours, and holds off a takeover until the script ends.
+        It exits unless the lock is still ours, and holds off a takeover until the script ends.
         """
         place = place_of(self._access, service, host)
         return lock_scripts.guard(place.folder, self._tokens[place], self._record(place, step=step))

@@ -18,9 +18,6 @@ class RunningStep:
     pid: str
     file: str
 
-    def __str__(self) -> str:
-        return f"{self.name or 'a step'} (process {self.pid})"
-
 
 @dataclass
 class Holder:
@@ -37,6 +34,17 @@ class Holder:
     def who(self) -> str:
         return self.record.get("by", "someone")
 
+    @property
+    def running(self) -> list[str]:
+        """One step can have several processes, as a migration and its launcher do."""
+        pids: dict[str, list[str]] = {}
+        for step in self.steps:
+            pids.setdefault(step.name or "a step", []).append(step.pid)
+        return [
+            f"{name} ({'processes' if each[1:] else 'process'} {', '.join(each)})"
+            for name, each in pids.items()
+        ]
+
     def facts(self) -> dict[str, Any]:
         return {
             "host": self.host,
@@ -47,7 +55,7 @@ class Holder:
             "state": self.state,
             "age_seconds": self.age,
             "expires_in_seconds": self.expires_in,
-            "running": list(map(str, self.steps)),
+            "running": self.running,
         }
 
     def __str__(self) -> str:
@@ -55,7 +63,7 @@ class Holder:
         if self.age is not None:
             text += f" for {Duration(self.age)}"
         if self.steps:
-            return f"{text}; {listed(map(str, self.steps))} is still running"
+            return f"{text}; {listed(self.running)} is still running"
         if self.state == "expired":
             return f"{text}; its lease has ended"
         return f"{text}; unless renewed, its lease ends in {Duration(self.expires_in)}"

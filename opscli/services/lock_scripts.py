@@ -14,7 +14,7 @@ clock is read. A file counts even if it is empty, so a service on a full disk ca
 
 import shlex
 
-LOST = 75
+_LOST = 75
 LOST_MESSAGE = "the lock was taken over or removed"
 RETRY = 76
 
@@ -145,6 +145,6 @@ opscli_step={place}/step.{token}.$$.$opscli_born
 set -C
 {{ printf '%s\\n' {shlex.quote(record)} >"$opscli_step"; }} 2>/dev/null
 [ -n "$opscli_born" ] && [ -f "$opscli_step" ] && [ -f {place}/claim.{token} ] ||
-  {{ echo 'opscli: {LOST_MESSAGE}' >&2; exit {LOST}; }}
+  {{ echo 'opscli: {LOST_MESSAGE}' >&2; exit {_LOST}; }}
 set +C
 """

@@ -6,7 +6,10 @@ passes through a named point, which logs the visit and obeys a trap that a test 
 
 import io
 import shutil
+import socket
 import tarfile
+import threading
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -81,13 +84,20 @@ class Cluster:
         self.tools = ssh.folder / "tools"
         self.tools.mkdir()
         self.tool("point", POINT.format(rm=shutil.which("rm")))
+        # A removal that failed is tried again after `chmod -R`.
+        self.tool("chmod", f'#!/bin/sh\n[ "$1" != -R ] && exec {shutil.which("chmod")} "$@"')
+        # Most of supervisorctl's time goes to importing this, which only its plugins use.
+        self.tool("pkg_resources.py", "")
         for tool, pattern, point in WRAPPED:
             trap = f'case "$*" in {pattern}) point {point} || exit; esac'
-            if point == "prune":  # opscli tries again after a chmod
-                self.tool(
-                    "chmod", f'#!/bin/sh\n[ "$1" != -R ] && exec {shutil.which("chmod")} "$@"'
-                )
             self.tool(tool, f'#!/bin/sh\n{trap}\nexec {shutil.which(tool)} "$@"\n')
+
+    def hurry(self, until):
+        """supervisord sees a process start or end only once a second, or when someone connects."""
+        while not until.wait(0.04):
+            for host in self.hosts:
+                with socket.socket(socket.AF_UNIX) as peer, suppress(OSError):
+                    peer.connect(str(host.daemon.config.with_name("s")))
 
     def tool(self, name, text):
         (self.tools / name).write_text(text)
@@ -98,7 +108,8 @@ class Cluster:
             name, port = f"web{number}", self.supervisors.free_port()
             home = self.ssh.folder / name / "home"
             search = f"{self.tools}:/usr/local/bin:/usr/bin:/bin"
-            host = self.ssh.host(name, sshd=[f"SetEnv HOME={home} TEST_HOST={name} PATH={search}"])
+            variables = f"HOME={home} TEST_HOST={name} PATH={search} PYTHONPATH={self.tools}"
+            host = self.ssh.host(name, sshd=[f"SetEnv {variables}"])
             programs = {
                 program: {"command": self.supervisors.app(at, home / "app/current"), "autostart": 0}
                 for program, at in (("api", port), ("worker", self.supervisors.free_port()))
@@ -179,9 +190,12 @@ class Cluster:
 @pytest.fixture
 def cluster(project, ssh, supervisors):
     started = Cluster(project, ssh, supervisors)
+    over = threading.Event()
+    threading.Thread(target=started.hurry, args=(over,), daemon=True).start()
     yield started
     for host in started.hosts:
         host.let_go()
         for program in ("api", "worker"):
             host.daemon.stop(program)
         host.daemon.process.kill()  # a polite stop takes it seconds
+    over.set()

@@ -66,7 +66,7 @@ def test_an_archive_that_could_write_outside_its_release_is_refused(case):
         examined(entry("VERSION") + UNSAFE[case] + END)
 
 
-@pytest.mark.parametrize("content", [b"", END, b"PK\3\4" * 200, gzip.compress(b"text")])
+@pytest.mark.parametrize("content", [b"", END, b"PK\3\4" * 200, gzip.compress(b"text", mtime=0)])
 def test_what_is_empty_or_no_tar_is_refused(content):
     with pytest.raises(Invalid):
         examined(content)

@@ -3,6 +3,7 @@
 import itertools
 import json
 import os
+import shlex
 import signal
 
 import pytest
@@ -26,7 +27,8 @@ def kill(client):
 
 
 def unlock(cluster):
-    assert cluster.write("unlock", "--wait", "30s").code == 0
+    reply = cluster.write("unlock", "--wait", "30s")
+    assert reply.code == 0, reply
 
 
 def assert_status_is_true(cluster):
@@ -143,6 +145,22 @@ def test_a_host_lost_in_mid_switch_is_unknown_and_the_others_return(live):
     assert_settled_on(live, "v1")
 
 
+def test_a_host_that_freezes_before_its_turn_is_known_to_be_untouched(live):
+    web1, web2 = live.hosts
+    live.ssh.configure("ServerAliveInterval 1\nServerAliveCountMax 1")
+    live.project.trust()
+    run = "run", "--artifact", "v2.tar.gz", "--timeout", "2s"
+    client, _ = held_at(live, web1, "undrain", *run)
+    web2.ssh.freeze()
+    web1.let_go()
+    _, stderr = client.communicate(timeout=120)
+    web2.ssh.thaw()
+
+    assert (client.returncode, json.loads(stderr)["error"]["code"]) == (1, "rolled_back")
+    assert live.served() == ["v1", "v1"]
+    assert "web2 drain" not in live.visits()
+
+
 @pytest.mark.parametrize(("step", "code"), [("prepare", 130), ("migrate", 7), ("restart", 7)])
 def test_after_ctrl_c_the_same_command_finishes_with_no_unlock(live, step, code):
     web1 = live.hosts[0]
@@ -167,7 +185,8 @@ def test_no_one_takes_over_from_a_running_migration_but_anyone_may_after_the_lea
     eventually(lambda: live.status()["services"][0]["lock"]["state"] == "expired")
 
     assert live.history()[0]["migration"] == "running"
-    assert live.write("run", "--artifact", "v2.tar.gz").error["code"] == "lock_held"
+    refusal = live.write("run", "--artifact", "v2.tar.gz").error
+    assert (refusal["code"], refusal["message"].count("migrate")) == ("lock_held", 1)
     assert live.write("unlock", "--wait", "0.1s").error["code"] == "lock_held"
     web1.let_go()
     assert live.write("run", "--artifact", "v2.tar.gz", "--wait", "20s").code == 0
@@ -186,6 +205,9 @@ def test_a_migration_with_no_outcome_waits_for_a_person(live, verdict, runs):
     rerun = "run", "--artifact", "v2.tar.gz"
     assert live.write(*rerun).error["code"] == "migration_unknown"
     assert live.write(*rerun, "--skip-host", "web1", "--reason", "try elsewhere").code == 7
+    summary = live.status()["summary"]
+    assert shlex.join(live.argv("resolve", "--migration", verdict)) in summary
+    assert "finishes it" not in summary
     assert live.write("resolve").code == 2
     assert live.write("resolve", "--migration", verdict).code == 0
     assert live.write("resolve", "--migration", verdict).error["code"] == "nothing_to_resolve"

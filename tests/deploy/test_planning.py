@@ -149,10 +149,13 @@ def test_one_grant_and_one_plan_id_cover_a_deploy_and_its_resumption(cluster):
 
 
 def test_a_terminal_shows_each_host_as_it_goes(cluster):
-    cluster.start(2, 'prepare = ["sleep 0.5"]')
+    cluster.start(2, 'prepare = [":"]')
     reply = cluster.project.terminal(*cluster.argv("run", "--artifact", cluster.artifact("v1")))
     assert reply.code == 0
     shown = reply.stdout.splitlines()
-    assert all(
-        any(host in line and "prepare" in line for line in shown) for host in ("web1", "web2")
-    )
+    for state in ("web1  prepare", "web2  prepare", "web2  ready", "web2  serving"):
+        assert any(state in line for line in shown)
+
+    bad = cluster.artifact("v2", crash="")
+    reply = cluster.project.terminal(*cluster.argv("run", "--artifact", bad))
+    assert "failed, and was rolled back." in reply.stdout

@@ -8,6 +8,10 @@ import pytest
 
 from tests.support.supervisor import fetch
 
+CACHE = """[services.cache]
+role = "web"
+manager = { kind = "command", start = ":", stop = ":", status = "test ! -e {{home}}/down" }
+"""
 WORKER = """[services.worker]
 role = "jobs"
 manager = { kind = "supervisor", program = "worker", config = "{{conf}}" }
@@ -96,6 +100,7 @@ def test_a_first_deploy_that_fails_says_there_is_nothing_to_return_to(cluster):
     assert "nothing to return to" in reply.error["message"]
     assert not (web2.path / "current").exists()
     assert cluster.visits("undrain") == []
+    assert "roll" not in reply.error["hint"]
 
 
 def test_a_release_from_before_opscli_is_returned_to_and_never_pruned(cluster):
@@ -122,7 +127,7 @@ def test_hooks_run_in_the_release_with_its_shared_files_and_are_told_where_they_
 
     expected = f"{reply.data['release']} web1 prod {web1.port} production\n"
     assert (web1.path / "shared/uploads/told").read_text() == expected
-    assert reply.json["warnings"] == ["shared/a/b c does not exist yet, so its link leads nowhere."]
+    assert reply.json["warnings"] == ["shared/a/b c does not exist on web1, so its link is broken."]
 
 
 def test_a_shared_path_is_not_linked_through_a_link_in_the_artifact(cluster, tmp_path):
@@ -170,11 +175,7 @@ def test_companions_share_the_release_and_restart_after_what_they_need(cluster):
 
 
 def test_a_dependency_that_is_down_blocks_a_deploy_but_no_hotfix_or_rollback(cluster):
-    cache = """[services.cache]
-    role = "web"
-    manager = { kind = "command", start = ":", stop = ":", status = "test ! -e {{home}}/down" }
-    """
-    (web1,) = cluster.start(1, "", service='needs = ["cache"]', more=cache)
+    (web1,) = cluster.start(1, "", service='needs = ["cache"]', more=CACHE)
     cluster.deployed("v1")
     (web1.ssh.home / "down").touch()
 
@@ -188,6 +189,58 @@ def test_a_dependency_that_is_down_blocks_a_deploy_but_no_hotfix_or_rollback(clu
         (release / "sick").touch()
     assert cluster.write("rollback").code == 0
     assert fetch(web1.port) == "v1"
+
+
+def test_a_rollback_that_a_dead_dependency_stops_says_so_and_can_be_run_again(cluster):
+    web1, web2 = cluster.start(2, "", service='needs = ["cache"]', more=CACHE)
+    cluster.deployed("v1")
+    second = cluster.deployed("v2")
+    outage = [web1.ssh.home / "down", *(each / "crash" for each in web1.path.glob("releases/*"))]
+    for file in outage:
+        file.touch()
+
+    reply = cluster.write("rollback")
+    assert (reply.code, reply.data["result"]) == (1, "failed")
+    assert "web1 may be out of service" in reply.error["message"]
+    assert reply.error["hint"].startswith("Mend cache")
+    assert reply.error["hint"].endswith(f"--to {second}")
+    assert fetch(web2.port) == "v2"
+    assert "on 1 host. api may be out of service on web1." in cluster.status()["summary"]
+
+    for file in outage:
+        file.unlink()
+    assert cluster.write("rollback").code == 0
+    assert cluster.served() == ["v1", "v1"]
+
+
+def test_a_rollback_that_was_turned_back_is_not_called_rolled_back(cluster):
+    (web1,) = cluster.start(1, "")
+    cluster.deployed("v1")
+    cluster.deployed("v2")
+    web1.trap("restart", "fail")
+    reply = cluster.write("rollback")
+    assert (reply.data["result"], reply.error["code"]) == ("failed", "deploy_failed")
+    assert (cluster.history()[0]["result"], cluster.served()) == ("failed", ["v2"])
+
+
+def test_a_host_whose_checks_were_ignored_is_not_called_healthy(cluster):
+    (web1,) = cluster.start(1, "")
+    cluster.deployed("v1")
+    (web1.path / "current/sick").touch()
+    web1.trap("restart", "fail")
+    reply = cluster.deploy("v2", "--ignore-check", "api", "--reason", "hotfix")
+    assert reply.error["code"] == "rolled_back"
+    assert "healthy" not in reply.error["message"]
+
+
+def test_an_archive_that_wraps_its_files_in_a_folder_is_pointed_out(cluster):
+    cluster.start(1, 'prepare = ["cat VERSION"]')
+    cluster.project.write("app-1/VERSION", "v1")
+    subprocess.run(["tar", "-czf", "app.tgz", "./app-1"], cwd=cluster.project.root, check=True)
+    for options in (["--dry-run"], []):
+        reply = cluster.write("run", "--artifact", "app.tgz", *options)
+        assert "inside the folder 'app-1'" in reply.json["warnings"][0]
+    assert "warnings" not in cluster.write("run", "--artifact", "app-1", "--dry-run").json
 
 
 def test_a_release_whose_own_check_was_ignored_is_no_rollback_target(cluster):
