@@ -50,16 +50,8 @@ def judged_read(
     return statement, masking(session, statement, access.policy)
 
 
-def read_result(
-    access: ReadAccess, database: Database, sql: str, params: Params | None = None
-) -> Result:
-    """`guarded_read` as a query's result, under the call's limits."""
-    with guarded_read(access, database, sql, params, most_rows=access.limits.rows + 1) as stream:
-        return _capped(access, stream)
-
-
 def judged_result(access: ReadAccess, session: Session, statement: Statement, mask: Mask) -> Result:
-    """`read_result` for a statement that was judged a read in this same session."""
+    """The capped result of a statement that was judged a read in this same session."""
     row_bytes = max(ROW_BYTES, 2 * access.limits.bytes)
     with _masked(session, statement, mask, access.limits.rows + 1, row_bytes) as stream:
         return _capped(access, stream)

@@ -82,12 +82,10 @@ class _Page:
                 yield from [] if key == unlabelled else [label]
                 yield from self._list(value, indent if key == unlabelled else indent + _GAP)
             else:
-                # One line, which the terminal wraps, so that a command can be copied.
                 text = visible(_text(value, ""), keep_lines=True)
-                if (
-                    key in ("command", "sql")
-                    or len(text) + len(key) + len(indent) < self._width - 2
-                ):
+                # What may be copied stays on one line, which the terminal wraps.
+                copied = key in ("command", "sql", "usage", "path") or " " not in text
+                if copied or len(text) + len(key) + len(indent) < self._width - 2:
                     yield f"{label} {text}" if "\n" not in text else f"{label}\n{text}"
                 else:
                     yield label

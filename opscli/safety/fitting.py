@@ -17,7 +17,7 @@ from opscli.wording import shortened
 
 _encode = msgspec.json.Encoder(enc_hook=str).encode
 _NOTE_BYTES = 150  # room for `total`, `truncated` and `more`
-_KEPT_WHOLE = ("command", "plan", "columns")
+_KEPT_WHOLE = ("command", "plan")
 
 
 def fit(result: Result, access: ReadAccess, *, exact: bool) -> Result:
@@ -89,6 +89,7 @@ def _shrunk(data: Mapping[str, Any], budget: int) -> Mapping[str, Any]:
             key: each if key in _KEPT_WHOLE else cut(each, most) for key, each in data.items()
         }
         if "columns" in data and "rows" in data:  # a row keeps every cell
+            smaller["columns"] = [cut(name, most) for name in data["columns"]]
             smaller["rows"] = [[cut(cell, most) for cell in row] for row in data["rows"][:most]]
         if len(_encode(smaller)) + _NOTE_BYTES <= budget:
             break

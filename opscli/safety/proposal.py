@@ -11,7 +11,7 @@ from opscli.safety.access import ReadAccess
 from opscli.safety.command import Request
 from opscli.safety.plan import Explanation, Plan, Result, WritePlan
 from opscli.safety.recording import shown_values
-from opscli.safety.redaction import redact_sql, without_url_passwords
+from opscli.safety.redaction import without_url_passwords
 from opscli.safety.spelling import command_line, spell
 
 # A host's prompt shows about this much. Longer SQL is referred to by the plan's id.
@@ -70,8 +70,8 @@ class Proposal:
             if by_id:
                 values |= {command.statement: None, "param": None}
                 pinned = True
-        elif command.statement:
-            values[command.statement] = redact_sql(values[command.statement])
+        elif command.statement and not self._statement_can_be_printed():
+            values |= {command.statement: "-", "param": None}
         options = self.request.options
         values |= {name: getattr(options, name) for name in _CARRIED_OPTIONS}
         values["env"] = access.environment.name if access.environment else options.env
@@ -93,8 +93,7 @@ class Proposal:
     def as_explanation(self) -> Result:
         found = self.explanation()
         data = {"explanation": list(found.sentences), "affects": list(found.affects)}
-        affects = [f"Affects: {', '.join(found.affects)}"] if found.affects else []
-        return Result(data, text=[*found.sentences, *affects])
+        return Result(data, listing="explanation")
 
     def as_dry_run(self, needs: str | None) -> Result:
         data = {"plan": self.id, "steps": self._steps(), **self.plan.details}
@@ -126,9 +125,8 @@ class Proposal:
         """It is short, holds no secret, and has no character that would disguise it."""
         name = self.request.command.statement or ""
         texts = [self.values[name], *(self.values.get("param") or [])]
-        shown = shown_values(self.request, mask_literals=False, most=2**31)
-        return (
-            sum(map(len, texts)) <= INLINE_STATEMENT_CHARACTERS
-            and texts == [shown[name], *shown.get("param", [])]
-            and " ".join(texts).replace("\r\n", " ").replace("\n", " ").expandtabs().isprintable()
-        )
+        if sum(map(len, texts)) > INLINE_STATEMENT_CHARACTERS:
+            return False
+        shown = shown_values(self.request, mask_literals=False, most=INLINE_STATEMENT_CHARACTERS)
+        on_one_line = " ".join(texts).replace("\r\n", " ").replace("\n", " ").expandtabs()
+        return texts == [shown[name], *shown.get("param", [])] and on_one_line.isprintable()

@@ -94,7 +94,7 @@ def shown_values(request: Request, *, mask_literals: bool, most: int) -> dict[st
     command = request.command
     statement = request.values.get(command.statement or "") or ""
     redacted = redact_sql(statement, mask_literals)
-    secret_names = secret_placeholders(statement)
+    secret_names = secret_placeholders(statement) if request.values.get("param") else set()
 
     def shown(value: Any) -> Any:
         if isinstance(value, list | tuple):

@@ -21,7 +21,7 @@ _SECRET_WORD = (
 )
 _SECRET_NAME = re.compile(rf"(?:.*_)?{_SECRET_WORD}")
 _MENTION = re.compile(r"pass|pwd|secret|token|api_?key|credential|identified|crypt|://", re.I)
-_URL_PASSWORD = re.compile(r"(://[^\s/:@'\"]*:)[^\s'\"]{0,1000}@")
+_URL_PASSWORD = re.compile(r"(://[^\s/:@'\"]*:)(?:(?!://)[^\s'\"])*@")
 _ASSIGNED_SECRET = re.compile(rf"(?<![a-z])({_SECRET_WORD}\"?\s*[=:]\s*)\S.*", re.I | re.S)
 # Inside a string: `password=x` in a connection string, `"password": "x"` in JSON.
 _SECRET_IN_TEXT = re.compile(
@@ -131,7 +131,8 @@ def _inside(text: str, nesting: int) -> str:
         return MASK
     doubled = opening[0] == "'"
     body = text[opening.end() :].replace("''", "'") if doubled else text[opening.end() :]
-    redacted = _redact(body, False, nesting - 1)
+    holds_literal = re.search(r"['\"]|\$\w*\$", body[: -len(opening[0])])
+    redacted = _redact(body, False, nesting - 1) if holds_literal else body
     return text if redacted == body else opening[0] + redacted
 
 
@@ -170,7 +171,7 @@ def redact_sql(sql: str, literals: bool = False) -> str:
 
 def secret_placeholders(sql: str) -> set[str]:
     """Each `:name` that stands where a password would."""
-    if not _MENTION.search(sql):
+    if ":" not in sql or not _MENTION.search(sql):
         return set()
     as_literals = re.sub(r"(?<![:\w'])(:\w+)", r"'\1'", sql)
     kept = re.findall(r"':(\w+)'", redact_sql(as_literals))

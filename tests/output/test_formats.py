@@ -39,7 +39,7 @@ def test_word_of_a_cut_and_warnings_go_to_stderr(shop, form):
     assert "opscli.toml changed" in reply.stderr
 
 
-@pytest.mark.parametrize("cell", ["i", "printf('%.5000c', 'x')"])
+@pytest.mark.parametrize("cell", ["i", "printf('%.5000c', 'x')", f"1 AS {'x' * 50000}"], ids=len)
 def test_a_failure_with_a_sample_fits_in_8_kb(shop, cell):
     reply = query(shop, MANY.format(cell))
     assert (reply.code, reply.json["ok"], reply.data["truncated"]) == (5, False, True)

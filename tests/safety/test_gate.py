@@ -175,3 +175,8 @@ def test_a_plain_write_is_refused_without_a_server_or_a_password(project):
 def test_an_export_has_its_own_ceiling_on_time(shop):
     assert shop.call("db", "export", "--timeout", "5m", "SELECT 1").code == 0
     assert shop.call("db", "export", "--timeout", "11m", "SELECT 1").code == 3
+
+
+def test_a_dry_run_of_a_long_read_stays_within_the_byte_cap(shop):
+    reply = shop.call("db", "query", "--dry-run", "-", stdin=f"SELECT '{'x' * 100_000}'")
+    assert len(reply.stdout) < 2000
