@@ -81,8 +81,8 @@ def _run(errand: list[Any], answer: int, *given: int) -> None:
             with suppress(OSError):  # the call was interrupted meanwhile
                 wire.send(worker, wire.ANSWER)
             return
-        caller = Caller.of_this_process()
         try:
+            caller = _this_caller()
             if name == "export":
                 with open(given[0], "rb") as content:
                     stored = _store(caller, content, *arguments)
@@ -94,6 +94,17 @@ def _run(errand: list[Any], answer: int, *given: int) -> None:
         except OpsError as error:
             parts = (str(error.exit_code), error.code, error.message[:2000], error.hint[:1000])
             wire.send(worker, wire.FAILURE, *(each.encode(errors="replace") for each in parts))
+
+
+def _this_caller() -> Caller:
+    try:
+        return Caller.of_this_process()
+    except FileNotFoundError:
+        raise Invalid(
+            "no_working_directory",
+            "The working directory no longer exists.",
+            "Change to one that does, and run it again.",
+        ) from None
 
 
 def _store(caller: Caller, content: BinaryIO, name: str, quota: int) -> Path:

@@ -3,6 +3,7 @@
 import errno
 import grp
 import os
+import signal
 import socket
 import time
 from collections.abc import Iterator
@@ -81,6 +82,8 @@ def _serve(access: WriteAccess, path: Path, gid: int | None, who: str) -> Result
                 )
             time.sleep(failed_starts)  # an upgrade may be half way through
     with suppress(KeyboardInterrupt):
+        for pid in supervisors:
+            os.kill(pid, signal.SIGTERM)
         for pid in supervisors:  # each ends when its running calls have
             os.waitpid(pid, 0)
     return Result({"socket": str(path), "stopped": True}, headline="The broker has stopped.")

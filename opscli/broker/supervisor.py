@@ -18,7 +18,7 @@ from typing import NoReturn, Protocol
 
 from opscli.broker import wire
 from opscli.broker.signals import GRACE_SECONDS
-from opscli.broker.worker import IDLE, OUTDATED, REQUEST_SECONDS, Work, Worker
+from opscli.broker.worker import IDLE, OUTDATED, REQUEST_SECONDS, SESSION, Work, Worker
 
 MOST_CALLS = 256
 MOST_CALLS_A_USER = 64
@@ -50,6 +50,7 @@ class _Child:
     client: socket.socket | None = None
     idle_since: float | None = None
     kill_at: float = math.inf
+    in_session: bool = False
 
 
 class Supervisor:
@@ -183,6 +184,9 @@ class Supervisor:
             word = child.channel.recv(1)
         except OSError:
             word = b""
+        child.in_session = word == SESSION
+        if child.in_session:
+            return
         self._release_client(child)
         if not word:
             self._drop(child.channel)
@@ -194,9 +198,9 @@ class Supervisor:
             for each in self._idle()[MOST_IDLE_WORKERS:]:
                 self._retire(each)
         else:
-            self._retire(child)
             if word == OUTDATED:
                 self._leave(stopped=False)
+            self._retire(child)
 
     def _release_client(self, child: _Child) -> None:
         if child.client:
@@ -225,6 +229,9 @@ class Supervisor:
         for child in self._children:
             if now > child.kill_at:
                 os.kill(child.pid, signal.SIGKILL)
+            elif child.in_session and self._terminated:
+                child.in_session = False
+                os.kill(child.pid, signal.SIGTERM)
             if child.client:
                 self._last_busy = now
         unused = now - self._last_busy > self._post.idle_seconds

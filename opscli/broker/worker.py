@@ -24,6 +24,8 @@ from opscli.errors import Failed, Interrupted
 
 # What a worker tells its supervisor after a call.
 IDLE, SPENT, OUTDATED = b"i", b"s", b"o"
+# And before one that lasts for as long as its client does, which a stop must not wait for.
+SESSION = b"m"
 
 REQUEST_SECONDS = 10.0
 # Python seldom gives memory back, so a worker that a call has swollen is replaced.
@@ -70,6 +72,9 @@ class Worker:
                     # The supervisor hears first, so that the caller's next call finds this worker.
                     with suppress(OSError):
                         self._supervisor.send(self._state)
+                        if self._state == OUTDATED:
+                            # The client starts a successor, which needs the place to be free.
+                            self._supervisor.recv(1)
                     with suppress(OSError):
                         wire.send(client, *last_word)
         pool.close_idle()
@@ -108,6 +113,8 @@ class Worker:
             own = {name: value for name, value in os.environb.items() if name not in PRESENTATION}
             theirs = PRESENTATION & request.variables.keys()
             _set_variables(own | {name: request.variables[name][:_VALUE_BYTES] for name in theirs})
+            if ["mcp", "serve"] in (request.argv[:2], request.argv[1:3]):
+                self._supervisor.send(SESSION)
         else:
             os.chdir(request.cwd)
             os.umask(request.umask)

@@ -13,7 +13,7 @@ import pytest
 
 from opscli import pool
 from opscli.broker import address, launch, resident, wire
-from tests.support.broker import OPSCLI, ask, is_alive
+from tests.support.broker import OPSCLI, ask, copy_package, is_alive
 from tests.support.waiting import eventually
 
 linux_only = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
@@ -241,3 +241,24 @@ def test_a_bad_message_is_declined_and_its_descriptors_closed(
     assert select.select([reader], [], [], 30)[0]
     assert project.run("--version").code == 0
     assert helper.status()["pid"] == pid
+
+
+def test_an_outdated_helper_makes_room_before_its_caller_hears(project, new_helper, tmp_path):
+    package = copy_package(tmp_path / "installed")
+    project.environ["PYTHONPATH"] = str(package.parent)
+    pid = new_helper.start(project.environ)["pid"]
+    (path,) = map(str, new_helper.sockets())
+    (package / "__init__.py").touch()
+    with socket.socket(socket.AF_UNIX) as peer, open(os.devnull) as nothing:
+        peer.settimeout(30)
+        peer.connect(path)
+        peer.sendall(HELLO)
+        assert wire.receive(peer)[0] == wire.READY
+        os.kill(pid, signal.SIGSTOP)
+        try:
+            wire.send(peer, wire.REQUEST, b"/", b"0", b"0", descriptors=(nothing.fileno(),) * 3)
+            assert not select.select([peer], [], [], 0.5)[0]
+        finally:
+            os.kill(pid, signal.SIGCONT)
+        assert wire.receive(peer) == (wire.DECLINED, [wire.STALE], [])
+    assert not launch.is_locked(path)

@@ -289,20 +289,52 @@ def test_callers_never_share_a_worker(team):
     assert session(team.agent) == session(team.agent) != session(team.lead)
 
 
-def test_mcp_works_through_it(team):
-    server = team.agent.start("mcp", "serve")
+def send(session, **message):
+    print(json.dumps({"jsonrpc": "2.0", **message}), file=session.stdin, flush=True)
 
-    def send(**message):
-        print(json.dumps({"jsonrpc": "2.0", **message}), file=server.stdin, flush=True)
-        return "id" in message and server.stdout.readline()
 
+def mcp_query(account, sql, **settings):
+    """An MCP session that has been sent the query."""
+    session = account.start("mcp", "serve", **settings)
     client = {"capabilities": {}, "clientInfo": {"name": "test", "version": "1"}}
-    send(id=1, method="initialize", params={"protocolVersion": "2025-11-25", **client})
-    send(method="notifications/initialized")
-    query = {"name": "db", "arguments": {"verb": "query", "sql": "SELECT 41 + 1"}}
-    assert "[[42]]" in send(id=2, method="tools/call", params=query)
-    server.communicate(timeout=30)
-    assert server.returncode == 0
+    send(session, id=1, method="initialize", params={"protocolVersion": "2025-11-25", **client})
+    session.stdout.readline()
+    send(session, method="notifications/initialized")
+    query = {"name": "db", "arguments": {"verb": "query", "sql": sql}}
+    send(session, id=2, method="tools/call", params=query)
+    return session
+
+
+def test_mcp_works_through_it(team):
+    session = mcp_query(team.agent, "SELECT 41 + 1")
+    assert "[[42]]" in session.stdout.readline()
+    session.communicate(timeout=30)
+    assert session.returncode == 0
+
+
+def test_a_stop_ends_an_mcp_session_once_its_tool_call_has_run(team):
+    path = team.site / "run/stopping.sock"
+    sleeping = "SELECT count(*) FROM pg_stat_activity WHERE wait_event = 'PgSleep'"
+    with serving(team, path) as server:
+        session = mcp_query(
+            team.agent, "SELECT pg_sleep(4)", variables={"OPSCLI_BROKER": str(path)}
+        )
+        eventually(lambda: team.database.value(f"{sleeping} AND datname = current_database()"))
+        server.terminate()
+        assert server.wait(30) == 0
+        assert session.wait(30) == 0
+        session.communicate()
+    calls = team.agent.run("audit", "list", "--limit", "5").data["calls"]
+    assert [each["outcome"] for each in calls if "pg_sleep" in each["command"]] == ["done"]
+
+
+def test_a_removed_working_directory_gets_one_clear_error(team):
+    lose_it = (
+        "import os, opscli.entry; os.mkdir('gone'); os.chdir('gone'); os.rmdir('../gone'); "
+        "opscli.entry.main()"
+    )
+    reply = team.agent.run("db", "export", "SELECT 1", program=("-c", lose_it))
+    assert (reply.code, reply.error["code"]) == (2, "no_working_directory")
 
 
 def test_it_takes_up_new_code_and_survives_its_supervisor(team):
