@@ -6,19 +6,22 @@ jobs of one script, and each reports when it ends, in numbered lines short enoug
 
 import re
 from collections.abc import Sequence
+from dataclasses import replace
 
+from opscli.errors import LimitReached
 from opscli.hosts.command import HostCommand, Output
 from opscli.hosts.shell import Shell
 
 _JOB_BYTES = 65_536
 _JOB_LINES = 1000
+_LINE_BYTES = 480
 _JOB = rf"""
 job() {{
   number=$1; shift
   {{ "$@" 2>&1 3>&-; echo "$number=$?" >&3; }} | head -c {_JOB_BYTES} | {{
     left={_JOB_LINES}
     while IFS= read -r line || [ -n "$line" ]; do
-      [ $((left -= 1)) -lt 0 ] || printf '%s:%.480s\n' "$number" "$line"
+      [ $((left -= 1)) -lt 0 ] || printf '%s:%.{_LINE_BYTES}s\n' "$number" "$line"
     done
   }}
 }}
@@ -34,6 +37,9 @@ def run_together(
 
     Not for sudo: at the deadline, this account could not end what runs as root.
     """
+    assert all(command.effect == "read" and not command.sudo for command in commands)
+    if len(commands) == 1:
+        return [_run_alone(shell, commands[0], seconds)]
     # Words travel in variables. In the script's arguments, `pgrep -f` would find itself.
     variables: dict[str, str] = {}
 
@@ -44,8 +50,6 @@ def run_together(
 
     jobs = []
     for number, command in enumerate(commands):
-        assert command.effect == "read"
-        assert not command.sudo
         shell_words = f"sh -c 'eval {variable(command.script)}' sh" if command.script else ""
         jobs.append(f"job {number} {shell_words} {' '.join(map(variable, command.argv))} &\n")
     batch = HostCommand(script=f"{_JOB}{''.join(jobs)}wait", variables=variables, effect="read")
@@ -66,3 +70,16 @@ def run_together(
     # A job is also lost if the script dies, as it does on a host that cannot fork.
     lost = None if whole.truncated else Output(126, f"it could not run: {whole.stderr}", "")
     return [output(number) if number in statuses else lost for number in range(len(commands))]
+
+
+def _run_alone(shell: Shell, command: HostCommand, seconds: float) -> Output | None:
+    """The same answer as a job's, without the five processes that a job costs the host."""
+    script = {"opscli_word": command.script or 'exec "$@"'}
+    alone = replace(command, script='exec 2>&1; eval "$opscli_word"', variables=script)
+    try:
+        whole = shell.run(alone, seconds, _JOB_BYTES, stop_when_full=True)
+    except LimitReached:
+        return None
+    lines = whole.stdout.encode().removesuffix(b"\n").split(b"\n") if whole.stdout else []
+    text = b"".join(line[:_LINE_BYTES] + b"\n" for line in lines[:_JOB_LINES])
+    return Output(whole.status, text.decode(errors="replace"), "", len(lines) >= _JOB_LINES)

@@ -131,6 +131,9 @@ class _Survey:
             *(partial(self._run, shell, [group]) for (sudo, *_), group in askers.items() if sudo),
             *(partial(self._call, probe) for probe in probes if probe.call),
         ]
+        if len(tasks) == 1:  # the usual case, which needs no thread of its own
+            tasks[0]()
+            return
         seconds = self._deadline.left + _GRACE
         for outcome in fan_out(
             tasks, lambda task: task(), parallel=_CALLS_AT_ONCE, timeout=seconds
