@@ -8,6 +8,7 @@ from contextlib import suppress
 from typing import Any, cast
 
 import paramiko
+from paramiko.common import cMSG_IGNORE
 from paramiko.kex_curve25519 import KexCurve25519
 
 from opscli.errors import BadCredentials, Invalid
@@ -16,6 +17,7 @@ from opscli.hosts.ssh.carrier import Carrier
 from opscli.hosts.ssh.host_keys import HostKeys
 from opscli.hosts.ssh.identities import Identity, identities_for
 from opscli.hosts.ssh.routes import Route
+from opscli.hosts.ssh.wire import strings
 from opscli.wording import counted, listed
 
 _ALIVE_INTERVAL = 5
@@ -56,6 +58,12 @@ class _Transport(paramiko.Transport):
     def _next_channel(self) -> int:
         self._opening.number = number = cast(Any, super())._next_channel()
         return int(number)
+
+    def _parse_global_request(self, message: paramiko.Message) -> None:
+        """sshd lists its keys after a login, then holds back its next packet until TCP has
+        acknowledged that one. With nothing to send, this side would wait 40 ms to do so."""
+        cast(Any, super())._parse_global_request(message)
+        cast(Any, self)._send_message(paramiko.Message(cMSG_IGNORE + strings(b"")))
 
     def _parse_channel_open_failure(self, message: paramiko.Message) -> None:
         number, code, reason = message.get_int(), message.get_int(), message.get_text()

@@ -9,7 +9,7 @@ import socket
 import subprocess
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 from pathlib import Path
 
 TOOL_SECONDS = 10
@@ -23,6 +23,12 @@ def stamp(path: Path | str) -> Stamp:
     except OSError:
         return ()
     return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
+
+
+@lru_cache(maxsize=1024)
+def _joined(root: Path, name: str) -> Path:
+    """All hosts name the same few files, in every call, and pathlib is slow."""
+    return root / name
 
 
 @dataclass(frozen=True)
@@ -66,8 +72,8 @@ class Settings:
 
     def path(self, text: str) -> Path:
         # As for ssh, ~ is the account's home, whatever $HOME says.
-        named = f"~{self._tokens['u']}{text[1:]}" if text.startswith("~/") else text
-        return self.root / os.path.expanduser(named)
+        named = f"{self._tokens['d']}{text[1:]}" if text.startswith("~/") else text
+        return _joined(self.root, os.path.expanduser(named))
 
     def known_hosts_files(self) -> list[Path]:
         """ssh prints them joined by spaces, which a path may hold too."""
