@@ -5,6 +5,7 @@ passes through a named point, which logs the visit and obeys a trap that a test 
 """
 
 import io
+import os
 import shutil
 import socket
 import tarfile
@@ -185,6 +186,18 @@ class Cluster:
         lines = log.read_text().splitlines() if log.exists() else []
         log.unlink(missing_ok=True)
         return [line for line in lines if not points or line.split()[1] in points]
+
+
+@pytest.fixture
+def no_broker(project):
+    """For a test that kills opscli itself: a helper would outlive the signal, and tidy up."""
+    project.environ["OPSCLI_BROKER"] = "off"
+
+
+def pytest_collection_modifyitems(items):
+    """In the run through the broker, those tests would only repeat the plain run."""
+    if os.environ.get("OPSCLI_TEST_BROKER") == "auto":
+        items[:] = [item for item in items if "no_broker" not in item.fixturenames]
 
 
 @pytest.fixture

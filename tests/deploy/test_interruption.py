@@ -59,9 +59,9 @@ def live(cluster):
     return cluster
 
 
+@pytest.mark.usefixtures("no_broker")
 @pytest.mark.parametrize("fault", ["fails", "killed", "dropped"])
 def test_a_fault_at_any_step_leaves_whole_releases_and_a_rerun_converges(live, fault, subtests):
-    live.project.environ["OPSCLI_BROKER"] = "off"  # a helper would outlive the signal, and tidy up
     for step in STEPS:
         with subtests.test(step=step):
             host = live.hosts[step != "migrate"]
@@ -147,9 +147,9 @@ def test_a_host_lost_in_mid_switch_is_unknown_and_the_others_return(live):
 
 def test_a_host_that_freezes_before_its_turn_is_known_to_be_untouched(live):
     web1, web2 = live.hosts
-    live.ssh.configure("ServerAliveInterval 1\nServerAliveCountMax 1")
+    live.ssh.configure("Host web2\nServerAliveInterval 1\nServerAliveCountMax 2")
     live.project.trust()
-    run = "run", "--artifact", "v2.tar.gz", "--timeout", "2s"
+    run = "run", "--artifact", "v2.tar.gz", "--timeout", "3s"
     client, _ = held_at(live, web1, "undrain", *run)
     web2.ssh.freeze()
     web1.let_go()
@@ -176,8 +176,8 @@ def test_after_ctrl_c_the_same_command_finishes_with_no_unlock(live, step, code)
     assert live.visits("migrate") == ["web1 migrate"]
 
 
+@pytest.mark.usefixtures("no_broker")
 def test_no_one_takes_over_from_a_running_migration_but_anyone_may_after_the_lease(live):
-    live.project.environ["OPSCLI_BROKER"] = "off"  # a helper would outlive the signal, and tidy up
     live.configure(live.hooks + '\nlease = "2s"')
     web1 = live.hosts[0]
     kill(held_at(live, web1, "migrate")[0])

@@ -78,14 +78,17 @@ def test_a_holder_whose_lock_was_taken_changes_nothing_more(project, holding):
 
 @pytest.mark.parametrize("proc", ["/proc/self/stat", "/absent/as/on/bsd"])
 def test_rivals_for_an_expired_lock_never_overlap(tmp_path, proc):
-    folder = str(tmp_path / "a 'lock'")
+    folder, log_file = str(tmp_path / "a 'lock'"), tmp_path / "log"
+    log_file.touch()
 
     def run(script, *arguments):
         words = ["sh", "-c", script.replace("/proc/self/stat", proc), "sh", folder, *arguments]
         return subprocess.run(words, cwd=tmp_path, capture_output=True, text=True)
 
     def contend(number):
-        for attempt in range(25):
+        for attempt in range(500):
+            if attempt >= 25 and len(log_file.read_text().split()) > 4:
+                break  # on a busy machine, most claims meet another and withdraw
             token = f"{number}x{attempt}-0"
             # The winner's lease ends at once, so only the guard keeps the steps apart.
             if "won" in run(lock_scripts.ACQUIRE, token[:-2], token, "1 0 {}", "").stdout.split():
@@ -96,7 +99,7 @@ def test_rivals_for_an_expired_lock_never_overlap(tmp_path, proc):
 
     with ThreadPoolExecutor(4) as pool:
         list(pool.map(contend, range(4)))
-    log = (tmp_path / "log").read_text().split()
+    log = log_file.read_text().split()
     assert len(log) > 4
     assert log == ["in", "out"] * (len(log) // 2)
 
