@@ -164,7 +164,7 @@ def _report(access: ReadAccess, findings: list[Finding]) -> Result:
     failure = None
     if failed:
         names = (" ".join(filter(None, [f["env"], f["kind"], f["name"]])) for f in failed)
-        message = f"{counted(len(failed), 'test')} failed: {listed(names, 6)}."
+        message = f"{counted(len(failed), 'test')} failed: {listed(dict.fromkeys(names), 6)}."
         failure = Failed("doctor_failed", message, failed[0]["mend"] or "Mend each finding.")
     status = "critical" if failed else "warning" if warned else "ok"
     return Result(

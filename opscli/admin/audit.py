@@ -1,5 +1,6 @@
 """`audit list|show|verify`."""
 
+import shlex
 import time
 from collections.abc import Iterator, Mapping
 from itertools import islice
@@ -16,6 +17,7 @@ from opscli.safety.plan import Plan, Result, reading
 from opscli.wording import counted, shortened, timestamp
 
 DEFAULT_CALLS = 30
+_PINS = ("digest", "expect_hosts", "replaces", "victim")  # long, and of no use in a list
 _CHAIN_KEYS = ("v", "event", "prev", "hash", "torn")
 
 
@@ -57,9 +59,9 @@ def plan_list(
             if more := len(rows) == most or room < 0:
                 break
             rows.append(row)
-        # Counting calls would take reading the whole log. The last record knows its own number.
-        records = next((record.get("seq") for record in _log(access).newest_first()), 0)
-        data = {"calls": rows, "total": records, "truncated": more}
+        # Counting the rest would take reading the whole log, so its length stands in for them.
+        total = next(_log(access).newest_first()).get("seq") if more else len(rows)
+        data = {"calls": rows, "total": total, "truncated": more}
         if more and rows:
             data["more"] = f"For older calls, add --before {rows[-1]['id']}"
         return Result(data, listing="calls")
@@ -70,20 +72,25 @@ def plan_list(
 def _row(record: Record, commands: Mapping[str, Command]) -> dict[str, Any]:
     arguments, command = record.get("arguments", {}), commands.get(record.get("command", ""))
     parameters = {each.name: each for each in command.parameters} if command else {}
+    waits = record.get("error") == "approval_required"
     words = [
         *["--write"] * bool(record.get("write")),
         (record.get("command") or record.get("attempted") or "?").replace(".", " "),
         *([f"--{record['mode']}"] if "mode" in record else []),
-        *(_words(parameters.get(name), value) for name, value in arguments.items()),
+        *(
+            _words(parameters.get(name), value)
+            for name, value in arguments.items()
+            if name not in _PINS
+        ),
     ]
     return {
         "id": record.get("id"),
         "at": f"{record.get('at', '')[:19]}Z",
         "user": record.get("user"),
         "env": record.get("env"),
-        "outcome": record.get("outcome", "unknown"),
+        "outcome": "pending" if waits else record.get("outcome", "unknown"),
         "command": shortened(" ".join(" ".join(words)[:1000].split()), 160),
-    }
+    } | {key: shortened(record[key], 160) for key in ("reason", "approved_by") if record.get(key)}
 
 
 def _words(parameter: Parameter | None, value: Any) -> str:
@@ -91,7 +98,7 @@ def _words(parameter: Parameter | None, value: Any) -> str:
         return " ".join(_words(parameter, each) for each in value)
     if parameter is None or parameter.flag is None:
         return str(value)
-    return parameter.flag if value is True else f"{parameter.flag} {value}"
+    return parameter.flag if value is True else f"{parameter.flag} {shlex.quote(str(value))}"
 
 
 def plan_show(access: ReadAccess, call_id: str) -> Plan:

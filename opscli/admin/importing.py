@@ -31,6 +31,15 @@ def existing_text(location: Location) -> str:
     return as_text(read_settings(location).files[name], name, FILE_BYTES)
 
 
+def environment_holding(location: Location, found: Sequence[Found]) -> str | None:
+    """Where an earlier import put these, so that a second one adds nothing twice."""
+    urls = {each.url for each in found}
+    for env in read_settings(location).inventory.env.values() if location.config.exists() else ():
+        if urls & {database.url for database in env.databases.values()}:
+            return env.name
+    return None
+
+
 def read_databases(access: ReadAccess, source: str, server: str | None) -> list[Found]:
     caller = access.caller
     with caller.open(source) as file:
@@ -99,7 +108,10 @@ def add_databases(
     entries, secrets, report = {}, {}, []
     for each in found:
         alone = len(found) == 1 and present.get("main", {}).get("url") in (None, each.url)
-        name = db or ("main" if alone else re.sub(r"[^\w.-]+", "-", each.name).strip(".-"))
+        known = next(
+            (name for name, table in present.items() if table.get("url") == each.url), None
+        )
+        name = db or known or ("main" if alone else re.sub(r"[^\w.-]+", "-", each.name).strip(".-"))
         entry: dict[str, Any] = {"url": each.url}
         if each.password_variable:
             entry["password"] = f"env:{each.password_variable}"

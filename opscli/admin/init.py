@@ -8,7 +8,14 @@ from pathlib import Path
 from typing import Any
 
 from opscli.admin.demo import NEXT_STEPS, TRUSTED_PROGRAMS, demo_files
-from opscli.admin.importing import Import, add_databases, checked, existing_text, read_databases
+from opscli.admin.importing import (
+    Import,
+    add_databases,
+    checked,
+    environment_holding,
+    existing_text,
+    read_databases,
+)
 from opscli.admin.policy import offer_trust
 from opscli.admin.secrets import ask_secret
 from opscli.config.foreign import from_dsn
@@ -68,7 +75,7 @@ def plan_init(
         return _finish(access, location, added, todo)
 
     step = Step(f"Create {location.config}", location.config.name, "write")
-    return WritePlan(steps=[step], because="init creates files", run=run)
+    return WritePlan(steps=[step], because="this creates files", run=run)
 
 
 def _plan_import(
@@ -84,9 +91,9 @@ def _plan_import(
         Step("Move their passwords into the keyring", "keyring", "write"),
     ]
     if not access.options.write:  # or --from would be a way for a read to see inside any file
-        return WritePlan(steps=steps, because="init changes files", run=never_runs)
+        return WritePlan(steps=steps, because="this changes files", run=never_runs)
     found = read_databases(access, source, server)
-    env = access.options.env or "imported"
+    env = access.options.env or environment_holding(location, found) or "imported"
     text = existing_text(location) if location.config.exists() else _starter(location, env)
     added = add_databases(text, location, found, env, "read-only", db, via)
     todo = [
@@ -95,7 +102,7 @@ def _plan_import(
     ]
     return WritePlan(
         steps=steps,
-        because="init changes files",
+        because="this changes files",
         details={"databases": added.databases},
         run=lambda access: _finish(access, location, added, todo),
     )
@@ -151,7 +158,7 @@ def _plan_demo(location: Location) -> Plan:
         return Result(data, headline="The demo is ready and trusted. Try:", text=NEXT_STEPS)
 
     steps = [Step(f"Create {name}", name, "write") for name in files]
-    return WritePlan(steps=steps, because="init creates files", run=run)
+    return WritePlan(steps=steps, because="this creates files", run=run)
 
 
 def _create(root: Path, files: Mapping[str, bytes]) -> None:

@@ -27,6 +27,7 @@ _COLOURS = {
 }
 _STATE_COLUMNS = {"status", "state", "outcome", "severity", "effect", "result", "read", "write"}
 _BOLD, _DIM = Style(bold=True), Style(dim=True)
+_NOT_KNOWN = "(set by the write)"
 _GAP = "  "
 _NARROWEST_WRAPPED = 24
 
@@ -99,9 +100,9 @@ class _Page:
                     indent + line for line in self._wrapped(text, self._width - len(indent))
                 )
         elif all(isinstance(row, Mapping | None) for item in items for row in item.values()):
-            # Rows before and after a change: one table, with a label on each row.
-            rows = [{"": label, **row} for item in items for label, row in item.items() if row]
-            yield from self._table(*grid_of(rows), indent, null="NULL")
+            yield from self._table(
+                *_before_and_after(items, self._width - len(indent)), indent, null="NULL"
+            )
         elif any(_is_nested(value) for item in items for value in item.values()):
             for index, item in enumerate(items):
                 yield from [""] if index else []
@@ -167,6 +168,24 @@ class _Page:
 
     def _styled(self, text: str, style: Style | None) -> str:
         return style.render(text) if style and self._colour else text
+
+
+def _before_and_after(
+    changes: Sequence[Mapping[str, Any]], room: int
+) -> tuple[list[str], list[list[Any]]]:
+    """One table of labelled rows. If it is too wide, columns that do not change are left out."""
+    rows = [{"": label, **row} for change in changes for label, row in change.items() if row]
+    columns = grid_of(rows)[0]
+    cells = [[row.get(column, _NOT_KNOWN) for column in columns] for row in rows]
+    shown = list(range(len(columns)))
+    widths = (
+        max(len(_text(cell, "NULL")) for cell in each) for each in zip(columns, *cells, strict=True)
+    )
+    if len(rows) == 2 * len(changes) and sum(width + len(_GAP) for width in widths) > room:
+        pairs = list(zip(cells[::2], cells[1::2], strict=True))
+        # The first two are the label and, usually, the key.
+        shown[2:] = [at for at in shown[2:] if any(old[at] != new[at] for old, new in pairs)]
+    return [columns[at] for at in shown], [[row[at] for at in shown] for row in cells]
 
 
 def _text(value: Any, null: str) -> str:

@@ -97,6 +97,7 @@ def _judge_and_run(access: ReadAccess, request: Request, recording: Recording) -
         return _read(access, proposal, plan, recording)
     assert command.effect != "read", f"{command.name} is declared to read, but planned a write"
 
+    because = plan.because[:1].upper() + plan.because[1:].rstrip(".")
     decision = _decide(access, proposal, plan, statement_hidden)
     recording.facts |= {"decision": decision.verdict, "rule": decision.rule}
     if proposal.targets:
@@ -104,7 +105,7 @@ def _judge_and_run(access: ReadAccess, request: Request, recording: Recording) -
     if decision.verdict == "deny":
         verb = plan.verb or command.name
         denial = policy_denial(access.env, verb, proposal.targets, decision.rule)
-        denial.message = f"{plan.because.rstrip('.')}. {denial.message}"
+        denial.message = f"{because}. {denial.message}"
         raise denial
     if options.explain:
         return proposal.as_explanation()
@@ -113,7 +114,7 @@ def _judge_and_run(access: ReadAccess, request: Request, recording: Recording) -
     if not options.write:
         raise Refused(
             "write_required",
-            f"{plan.because.rstrip('.')}, and --write was not given. --dry-run previews it.",
+            f"{because}, and --write was not given. --dry-run previews it.",
             proposal.command(pinned=False),
         )
     if access.caller.prompt == "declined":

@@ -109,8 +109,10 @@ class Proposal:
             "targets": self.targets,
             "explanation": list(self.explanation().sentences),
             "steps": self._steps(),
-            **self.plan.details,
+            **{key: value for key, value in self.plan.details.items() if key != "affected"},
+            # Last, so that these are still on the screen when the question is.
             "arguments": shown_values(request, mask_literals=False, most=2**31),
+            **{key: value for key, value in self.plan.details.items() if key == "affected"},
             **({"reason": reason} if reason else {}),
         }
 

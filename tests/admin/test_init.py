@@ -100,6 +100,7 @@ def test_importing_into_an_inventory_keeps_it_and_can_be_run_again(project, keyr
     assert project.run(*words, "--db", "main").code == 3
     assert project.run(*words, "--db", "legacy").code == 0
     once = file.read_bytes()
+    assert project.run(*INIT, "--from", ".mcp.json", "--server", "orders").code == 0
     assert project.run(*words, "--db", "legacy").code == 0
     assert once == file.read_bytes()
     assert once.startswith(before.encode())

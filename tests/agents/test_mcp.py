@@ -54,7 +54,7 @@ def test_without_write_it_serves_reads_and_nothing_else(shop, protocol):
         assert await call(client, "db_write", **WRITE) == "unknown_name"
         assert await call(client, "db", **WRITE, write=True) == "usage"
         assert await call(client, "db", verb="query", sql="SELECT 1", limit=10**6) == "over_ceiling"
-        assert (await call(client, "health"))["status"] == "ok"
+        assert (await call(client, "health", name="main"))["status"] == "ok"
         uris = [each.uri for each in (await client.list_resources()).resources]
         skill, capabilities = [(await client.read_resource(uri)).contents[0].text for uri in uris]
         assert skill.startswith("---\nname: opscli")

@@ -7,7 +7,7 @@ import re
 import pytest
 
 from opscli.tabular import csv_lines
-from tests.support.shop import FIX, INVENTORY, fixes
+from tests.support.shop import FIX, INVENTORY, execute, fixes
 
 MANY = (
     "WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n LIMIT 999) SELECT i, {} FROM n"
@@ -91,3 +91,11 @@ def test_a_closed_pipe_or_a_full_disk_is_one_error_and_a_committed_write_exits_0
             assert reply.stderr.count("\n") == 1
         assert shop.run("--write", "db", "query", "--env", "dev", FIX, stdout=full).code == 0
     assert fixes(shop) == 1
+
+
+def test_a_preview_shows_what_changes_and_never_passes_the_unknown_for_null(shop):
+    sql = "UPDATE orders SET total = random() WHERE id = 1"
+    shown = query(shop, "--dry-run", "--format=table", sql).stdout
+    assert re.search(r"before +1 +0 +a\n +after +1 +\(set by the write\) +a\n", shown)
+    execute(shop, "dev", "UPDATE orders SET note = printf('%.200c', 'x')")
+    assert "xxx" not in shop.terminal("db", "query", "--dry-run", sql).stdout

@@ -76,6 +76,10 @@ class Tool:
         every = (*command.parameters, *command.inherited)
         known = {_key(each): each for each in every if _key(each) not in _NEVER}
         for key in given.keys() - known.keys():
+            # One schema serves every verb, and some take `name` where others take `names`.
+            if twin := ({f"{key}s", key.removesuffix("s")} & known.keys()) - given.keys():
+                given[twin.pop()] = given.pop(key)
+                continue
             hint = f"{' '.join(command.words)} takes: {', '.join(known)}."
             raise Invalid("usage", f"There is no argument {key!r}.", hint)
         for key, each in known.items():  # or the next argument would move into its place
@@ -90,6 +94,8 @@ def _checked(parameter: Parameter, value: Any) -> Any:
             f"{key}={str(each).lower() if isinstance(each, bool) else each}"
             for key, each in value.items()
         ]
+    if not parameter.multiple and isinstance(value, list) and len(value) == 1:
+        (value,) = value
     items = value if parameter.multiple and isinstance(value, list) else [value]
     expected = (bool,) if parameter.type is bool else (str, int, float)
     if any(type(each) not in expected for each in items):

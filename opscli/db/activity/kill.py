@@ -43,7 +43,7 @@ class _Kill:
         action = "End session" if self.terminate else "Cancel the statement of session"
         return WritePlan(
             steps=[Step(f"{action} {self.number} on {name}", name, "write")],
-            because=f"db kill {'ends a session' if self.terminate else 'cancels a statement'}",
+            because=f"this {'ends a session' if self.terminate else 'cancels a statement'}",
             run=self._run,
             preview=lambda: self._preview(access),
             explain=lambda: self._explain(self._find(access)),

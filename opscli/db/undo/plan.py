@@ -56,7 +56,7 @@ def plan_undo(access: ReadAccess, write_id: str, db: str | None) -> WritePlan:
         ],
         targets=[database.name],
         identity={"database": database.name},
-        because="db undo changes data",
+        because="an undo changes data",
         run=lambda granted: _run(granted, database, write_id),
         explain=lambda: Explanation(story, names),
     )
