@@ -119,6 +119,8 @@ class Caller:
             if hidden:
                 quiet = termios.tcgetattr(keyboard)
                 quiet[3] = quiet[3] & ~termios.ECHO | termios.ECHONL
+                # No Ctrl-Z: the shell would turn the echo back on before this call resumed.
+                quiet[6][termios.VSUSP] = os.fpathconf(keyboard, "PC_VDISABLE")
                 termios.tcsetattr(keyboard, termios.TCSANOW, quiet)
             with open(screen, "wb", closefd=False) as stream:
                 stream.write(prompt.encode())

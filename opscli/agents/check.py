@@ -135,5 +135,5 @@ def _passwords(access: ReadAccess) -> Iterator[Finding]:
                     "critical",
                     file,
                     f"The server {name} has a plaintext password in {listed(keys)}.",
-                    f"Delete it there. If opscli lacks it, first: opscli --write init --from {file}",
+                    f"Delete it. If opscli lacks it, first: opscli --write init --from {file}",
                 )
