@@ -292,3 +292,16 @@ def test_streams_refused_at_once_each_get_their_own_reason(ssh, open_shell, supe
         [closed, web.port] * 40, lambda port: link.connect("127.0.0.1", port, Deadline(20))
     )
     assert [each.error.code for each in ended] == ["connect_failed", "forwarding_refused"] * 40
+
+
+def test_a_packet_overtaken_by_its_channels_close_spares_the_connection(ssh, open_shell):
+    host = ssh.host("web1")
+    shell = open_shell("web1")
+    channel = shell.link(Deadline(30)).channel_to("127.0.0.1", host.port, Deadline(30))
+    # As when a thread has built its packet, and another closes the channel before it is sent.
+    late = channel._send_eof()
+    channel.close()
+    assert shell.run(read("true")).ok
+    channel.transport._send_user_message(late)
+    assert shell.run(read("echo still here")).stdout == "still here\n"
+    assert host.logins == 1

@@ -8,7 +8,7 @@ from contextlib import suppress
 from typing import Any, cast
 
 import paramiko
-from paramiko.common import cMSG_IGNORE
+from paramiko.common import cMSG_CHANNEL_CLOSE, cMSG_IGNORE
 from paramiko.kex_curve25519 import KexCurve25519
 
 from opscli.errors import BadCredentials, Invalid
@@ -33,6 +33,28 @@ class HungUp(ConnectionError):
     """Closed before the greeting, as a busy sshd does past MaxStartups. Worth another try."""
 
 
+class _Outlet:
+    """One channel's way to its transport, which lets nothing follow the channel's close.
+
+    paramiko builds a packet under the channel's lock but sends it outside, so a close can overtake
+    it. sshd then ends the whole connection, or gives the packet to the number's next channel.
+    """
+
+    def __init__(self, transport: paramiko.Transport) -> None:
+        self._transport: Any = transport
+        self._sending = threading.Lock()
+        self._closed = False
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._transport, name)
+
+    def _send_user_message(self, message: paramiko.Message) -> None:
+        with self._sending:
+            if not self._closed:
+                self._closed = message.asbytes().startswith(cMSG_CHANNEL_CLOSE)
+                self._transport._send_user_message(message)
+
+
 class _Transport(paramiko.Transport):
     # paramiko knows this exchange only by its older name, and always puts certificates last.
     _kex_info = cast(Any, paramiko.Transport)._kex_info | {"curve25519-sha256": KexCurve25519}
@@ -51,9 +73,11 @@ class _Transport(paramiko.Transport):
         """paramiko keeps one refusal for all threads, so each could get another's, or none."""
         self._opening.number = -1
         try:
-            return super().open_channel(*args, **options)
+            channel = super().open_channel(*args, **options)
         except paramiko.SSHException as error:
             raise self._refusals.pop(self._opening.number, error) from None
+        channel.transport = cast(paramiko.Transport, _Outlet(self))
+        return channel
 
     def _next_channel(self) -> int:
         self._opening.number = number = cast(Any, super())._next_channel()
