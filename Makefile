@@ -2,7 +2,8 @@ PYTHON ?= python3
 BIN := $(CURDIR)/.venv/bin
 export PATH := $(BIN):$(PATH)
 
-PYTEST := pytest -n 2 --dist loadfile -q
+# Most tests wait on a server, so three workers suit two cores.
+PYTEST := pytest -n 3 --dist loadfile -q
 # The tests that drive commands. They run a second time, through the broker.
 COMMAND_TESTS := tests/actions tests/admin tests/agents tests/cli tests/db tests/deploy \
 	tests/health tests/output tests/safety tests/services

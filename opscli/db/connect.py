@@ -129,6 +129,7 @@ def _resumed(spare: list[Link], login: Login, seconds: float) -> Link | None:
     except IndexError:
         link = _kept.take(login)
     if link:
+        account = link.account
         try:
             # A connection that a firewall dropped is silent, and must not use up the timeout.
             link.begin("read", seconds, monotonic() + min(_login_time(seconds), 2))
@@ -136,6 +137,9 @@ def _resumed(spare: list[Link], login: Login, seconds: float) -> Link | None:
             link.close()
             if not isinstance(error, OpsError):
                 raise
+            return None
+        if link.account != account:
+            link.close()
             return None
     return link
 

@@ -89,6 +89,7 @@ class SshHost:
     def stop(self):
         """The host is down: open connections drop, and new ones are refused."""
         if self._process:
+            self._process.send_signal(signal.SIGSTOP)  # or a quick client logs in again first
             self.drop()
             self._process.kill()
             self._process.wait()

@@ -59,6 +59,8 @@ class Request:
 class Link(Protocol):
     dialect: Dialect
     schema: str | None
+    # What the server applies only at login, as `begin` last saw it. A change calls for a new link.
+    account: object
 
     @property
     def raw(self) -> Any: ...

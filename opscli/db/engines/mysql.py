@@ -57,6 +57,8 @@ class MysqlLink:
         self.dialect = Dialect("mariadb" if "MariaDB" in banner else "mysql", version)
         self._settings: dict[str, object] = {}
         self._identity: Row = ()
+        self._at_login: object = None
+        self.account: object = None
         self._mode: Mode = "read"
         self._failed = False
         self._unread: Iterator[list[Row]] = iter(())
@@ -72,6 +74,9 @@ class MysqlLink:
             self._wire.deadline = deadline
             with self._translated(None):
                 self._wire.reply()  # to the reset that ended the last session
+                # A reset copies the server's settings, which may have changed since that one.
+                self._wire.send(_RESET_CONNECTION, b"", deadline)
+                self._wire.reply()
         old_name = self.dialect.engine == "mariadb" and self.dialect.version < 110100
         # A read-only transaction alone lets DDL through, since DDL commits it first.
         read_only = "tx_read_only" if old_name else "transaction_read_only"
@@ -81,8 +86,13 @@ class MysqlLink:
         self._connection._read_timeout = seconds + CANCEL_SECONDS
         if mode != "autocommit":
             self._own(f"START TRANSACTION{' READ ONLY' if mode == 'read' else ''}", deadline)
-        facts = "SELECT @@sql_mode, DATABASE(), CONNECTION_ID(), @@hostname, @@port"
-        quoting, schema, *self._identity = self._own(facts, deadline)[0]
+        facts = "SELECT @@sql_mode, DATABASE(), @@init_connect, CONNECTION_ID(), @@hostname, @@port"
+        quoting, schema, self._at_login, *self._identity = self._own(facts, deadline)[0]
+        if mode == "read":
+            # A session keeps the global and default schema's rights that it logged in with.
+            self.account = None
+            with suppress(SqlError):  # a proxy may not know the statement
+                self.account = self._own("SHOW GRANTS", deadline), self._at_login
         self.dialect = Dialect.of(self.dialect.engine, self.dialect.version, str(quoting or ""))
         self.schema = None if schema is None else str(schema)
 
@@ -200,7 +210,8 @@ class MysqlLink:
         if self._connection.open and not self._wire.busy:
             with suppress(OSError):
                 self._wire.send(_RESET_CONNECTION, b"", monotonic() + CANCEL_SECONDS)
-                return True
+                if not self._at_login:  # a reset undoes what init_connect set
+                    return True
         self.close()
         return False
 

@@ -39,6 +39,8 @@ if TYPE_CHECKING:
 _CANCELLED = "57014"
 _NO_FILE = "/dev/null/none"  # in place of libpq's defaults under ~/.pgpass and ~/.postgresql
 _BEGIN = {"read": "BEGIN READ ONLY", "write": "BEGIN", "autocommit": "BEGIN"}
+# ALTER ROLE and ALTER DATABASE reach only the sessions that begin afterwards.
+_ROLE_SETTINGS = "ARRAY(SELECT s::text FROM pg_catalog.pg_db_role_setting s)::text"
 # A CPU-bound query outlives a killed client unless the server looks. Windows servers cannot.
 _WATCH_CLIENT = """, CASE WHEN pg_catalog.version() OPERATOR(pg_catalog.!~*) 'visual c|msvc|mingw'
     THEN pg_catalog.set_config('client_connection_check_interval', '250', true) END"""
@@ -47,6 +49,7 @@ _WATCH_CLIENT = """, CASE WHEN pg_catalog.version() OPERATOR(pg_catalog.!~*) 'vi
 class PostgresqlLink:
     dialect: Dialect
     schema: str | None
+    account: object
 
     def __init__(self, login: Login, tunnel: "Tunnel | None", deadline: float) -> None:
         self._login, self.tunnel = login, tunnel
@@ -77,11 +80,11 @@ class PostgresqlLink:
         self._mode, self._seconds = mode, seconds
         version = self._pq.server_version
         # The SELECT also takes the first snapshot, after which READ ONLY cannot be lifted.
-        quoting, schema, process, *_ = self._own(
+        quoting, schema, process, self.account, *_ = self._own(
             f"""{_BEGIN[mode]}; SET LOCAL statement_timeout = {_milliseconds(seconds)};
             SET LOCAL bytea_output = hex; SET LOCAL extra_float_digits = 3;
             SELECT pg_catalog.current_setting('standard_conforming_strings'),
-                pg_catalog.current_schema(), pg_catalog.pg_backend_pid()
+                pg_catalog.current_schema(), pg_catalog.pg_backend_pid(), {_ROLE_SETTINGS}
             {_WATCH_CLIENT if version >= 140000 else ""}""",
             deadline,
         )[0]

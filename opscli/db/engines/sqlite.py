@@ -55,6 +55,7 @@ def _authorize_read(action: int, first: str | None, second: str | None, *_: obje
 
 class SqliteLink:
     schema: str | None = "main"
+    account: object = None
 
     def __init__(self, login: Login, mode: Mode) -> None:
         self._login, self._mode = login, mode

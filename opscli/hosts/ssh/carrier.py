@@ -32,6 +32,7 @@ class Carrier:
         self._interval = self._patience = 0.0
         self._answer_due: Deadline | None = None
         self.answered = threading.Event()
+        self.ended = False  # known here a moment before paramiko knows it
         self.address: str | None = None  # of the peer, on a direct connection
         self.complaints: Callable[[], str] = str  # what a ProxyCommand has printed
 
@@ -57,6 +58,7 @@ class Carrier:
             self._check_silence()
             raise
         self._heard, self._answer_due = time.monotonic(), None
+        self.ended = not data
         if not self.answered.is_set():
             self.answered.set()
         return data

@@ -21,7 +21,7 @@ from opscli.hosts.ssh.carrier import Carrier
 _SESSIONS = 10  # sshd's default MaxSessions
 _MOST_CONNECTIONS = 8
 _LONGEST_QUEUEING = 2.0
-_RECENTLY = 1.0
+_PATIENCE = 1.0
 _GONE = (OSError, EOFError, paramiko.SSHException)
 
 
@@ -122,11 +122,11 @@ class SshLink:
     def answers(self) -> bool:
         """For a kept link, whose peer may have vanished with a VPN or a laptop's sleep."""
         carrier = self._first.carrier
-        if self.alive and carrier.quiet_for > _RECENTLY:
-            carrier.ask()
-            carrier.answered.wait(max(_RECENTLY, self._first.login_seconds))
-            return self.alive and carrier.quiet_for < _RECENTLY
-        return self.alive
+        if not self.alive:
+            return False
+        carrier.ask()
+        answered = carrier.answered.wait(max(_PATIENCE, self._first.login_seconds))
+        return answered and self.alive and not carrier.ended
 
     def start(self, script: str, deadline: Deadline) -> SshSession:
         queueing = Deadline(min(deadline.left / 3, _LONGEST_QUEUEING))
