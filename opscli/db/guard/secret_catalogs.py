@@ -1,0 +1,45 @@
+"""The columns of the servers' own tables that hold passwords, their hashes, or samples of them."""
+
+from opscli.db.lexer import Dialect, keywords
+
+_SAMPLES = "stavalues1 stavalues2 stavalues3 stavalues4 stavalues5"
+_SPIDER = "password ssl_key"
+# In the schema `mysql`.
+_MYSQL = {
+    "user": "authentication_string password user_attributes",  # the last holds a second password
+    "global_priv": "priv",
+    "password_history": "password",
+    "password_reuse_check_history": "hash",
+    "servers": "password options",
+    "slave_master_info": "user_password",
+    "spider_tables": _SPIDER,
+    "spider_link_mon_servers": _SPIDER,
+    "spider_xa_member": _SPIDER,
+    "spider_xa_failed_log": _SPIDER,
+}
+_POSTGRESQL = {
+    "pg_authid": "rolpassword",
+    "pg_shadow": "passwd",
+    "pg_user_mapping": "umoptions",
+    "pg_user_mappings": "umoptions",
+    "_pg_user_mappings": "umoptions",
+    "user_mapping_options": "option_value",
+    "pg_statistic": _SAMPLES,
+    "pg_subscription": "subconninfo",
+    "pg_hba_file_rules": "options",
+    "pg_file_settings": "setting",
+}
+# Monitoring scripts select all of these.
+_MASKED_IN_A_STAR = keywords("pg_subscription pg_hba_file_rules pg_file_settings")
+
+
+def secret_columns(dialect: Dialect, schema: str | None, name: str) -> frozenset[str]:
+    """In lower case. `schema` is where MySQL finds the name."""
+    if dialect.mysql_family and (schema or "").lower() == "mysql":
+        return keywords(_MYSQL.get(name.lower(), ""))
+    return keywords(_POSTGRESQL.get(name, "") if dialect.engine == "postgresql" else "")
+
+
+def refuses_star(name: str) -> bool:
+    """Whether a `*` on this catalog is refused, rather than shown with its secrets masked."""
+    return name not in _MASKED_IN_A_STAR
