@@ -79,6 +79,19 @@ class Secrets:
             self._known = self._known | {secret, quote(secret, ""), quote_plus(secret), in_json}
         return secret
 
+    @property
+    def distinctive(self) -> list[str]:
+        """Longest first, without any that could as well be a name or a number, like `postgres`.
+
+        Replacing one of those in a result would falsify it. `redact` does, in what others said.
+        """
+        unmistakable = (
+            secret
+            for secret in self._known
+            if len(secret) >= (12 if secret.isalpha() or secret.isdigit() else 8)
+        )
+        return sorted(unmistakable, key=len, reverse=True)
+
     def redact(self, text: str) -> str:
         for secret in sorted(self._known, key=len, reverse=True):
             text = text.replace(secret, REDACTED)

@@ -75,6 +75,7 @@ def _preview(access: ReadAccess, order: Order) -> WritePlan:
     pins: dict[str, Any] = {"digest": archive.digest} if archive else {"to": release}
     pins |= {"expect_hosts": ",".join(deployment.host_names), "replaces": found.replaces or None}
     plan = _plan(replace(order, **pins), found.schedule)
+    plan = replace(plan, resumes=any(each.current == release for each in fleet.surveys.values()))
     if found.unchanged:
         summary = f"Nothing to do: {release} is live and healthy on every host"
         plan = replace(plan, steps=[Step(summary, deployment.name, "read")])

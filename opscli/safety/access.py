@@ -88,7 +88,8 @@ class ReadAccess:
 
     @property
     def env(self) -> Environment:
-        assert self.environment, f"{self.command.name} is not declared to run in an environment"
+        if self.environment is None:
+            raise RuntimeError(f"{self.command.name} is not declared to run in an environment")
         return self.environment
 
     @property

@@ -12,6 +12,7 @@ from opscli.safety.command import Request
 from opscli.safety.limits import STATEMENT_BYTES, limits_for
 from opscli.safety.policy import Policy
 from opscli.safety.project import Project, choose_environment, load_project, untrusted
+from opscli.safety.scrubbing import ScrubbingDisplay
 from opscli.units import Size
 from opscli.wording import listed
 
@@ -34,19 +35,20 @@ def admit(
         policy = project.policy_of(environment)
     elif project and command.scope == "project" and request.options.env:
         project.environment(request.options.env)
+    secrets = Secrets(
+        caller,
+        location.root,
+        project.name if project else "",
+        project.trusted_command if project else str,
+    )
     access = ReadAccess(
         id=call_id,
         command=command,
         options=request.options,
         caller=caller,
-        display=display,
+        display=ScrubbingDisplay(display, secrets),
         location=location,
-        secrets=Secrets(
-            caller,
-            location.root,
-            project.name if project else "",
-            project.trusted_command if project else str,
-        ),
+        secrets=secrets,
         policy=policy,
         limits=limits_for(policy, command, request.options),
         trusted=project,

@@ -79,6 +79,16 @@ def open_for(access: ReadAccess, plan_id: str) -> Approval | None:
         return _open_for(ledger, access, plan_id)
 
 
+def interrupted_run(access: ReadAccess, request_id: str) -> Approval | None:
+    """This caller's grant for a plan of that request, whose run began and has not ended."""
+    with transaction(access.location) as ledger:
+        started = "SELECT plan FROM approvals WHERE state = 'started' AND plan LIKE ? || '%'"
+        for (plan_id,) in ledger.execute(started, [request_id]).fetchall():
+            if (found := _open_for(ledger, access, plan_id)) and found.state == "started":
+                return found
+    return None
+
+
 def file_request(
     access: ReadAccess, plan_id: str, shown: Mapping[str, Any], *, granted: bool = False
 ) -> tuple[Approval, bool]:

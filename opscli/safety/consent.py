@@ -24,6 +24,8 @@ POLL_SECONDS = 0.2
 def obtain_grant(access: ReadAccess, proposal: Proposal, decision: Decision) -> Approval:
     """A grant for this plan, not yet used. Otherwise a request is on file, and this raises."""
     approval = approvals.open_for(access, proposal.id)
+    if approval is None and proposal.resumes:
+        approval = approvals.interrupted_run(access, proposal.request_id)
     if approval and approval.state in ("granted", "started"):
         return approval
     caller = access.caller

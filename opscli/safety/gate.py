@@ -13,7 +13,6 @@ from opscli.safety.access import (
     ReadAccess,
     WriteAccess,
     policy_denial,
-    read_refusal,
 )
 from opscli.safety.admission import admit, with_statement, with_targets
 from opscli.safety.command import Request
@@ -23,6 +22,7 @@ from opscli.safety.policy import Decision
 from opscli.safety.project import TRUST_COMMAND, choose_environment, load_project
 from opscli.safety.proposal import Proposal
 from opscli.safety.recording import Recording
+from opscli.safety.scrubbing import scrubbed
 from opscli.wording import listed
 
 FIXED_RULE = Decision("ask", "a command with no environment has a fixed rule")
@@ -47,7 +47,7 @@ def submit(request: Request, caller: Caller, display: Display, program: Program)
         recording.facts["env"] = access.environment.name if access.environment else None
         with access.resources.closing:
             result = _judge_and_run(access, request, recording)
-        result = fit(result, access, exact=not recording.intent_recorded)
+        result = fit(scrubbed(result, access.secrets), access, exact=not recording.intent_recorded)
         recording.facts["env"] = recording.facts["env"] or result.env
     except (Exception, KeyboardInterrupt) as error:
         result = Result(failure=_as_failure(error, display, recording))
@@ -95,7 +95,8 @@ def _judge_and_run(access: ReadAccess, request: Request, recording: Recording) -
     proposal = Proposal(access, request, plan, selected)
     if isinstance(plan, ReadPlan):
         return _read(access, proposal, plan, recording)
-    assert command.effect != "read", f"{command.name} is declared to read, but planned a write"
+    if command.effect == "read":
+        raise RuntimeError(f"{command.name} is declared to read, but planned a write")
 
     because = plan.because[:1].upper() + plan.because[1:].rstrip(".")
     decision = _decide(access, proposal, plan, statement_hidden)
@@ -124,7 +125,7 @@ def _judge_and_run(access: ReadAccess, request: Request, recording: Recording) -
             "Ask what they want instead. Do not look for another way.",
         )
     _require_settled_files(access)
-    if options.plan not in (None, proposal.id):  # a dry run's id also covers what it pinned
+    if options.plan not in (None, proposal.request_id):
         proposal = proposal.previewed()
     _require_same_plan(proposal)
     if decision.verdict == "approve":
@@ -133,13 +134,10 @@ def _judge_and_run(access: ReadAccess, request: Request, recording: Recording) -
 
 
 def _read(access: ReadAccess, proposal: Proposal, plan: ReadPlan, recording: Recording) -> Result:
-    assert all(step.effect == "read" for step in plan.steps), "a read plan has a step that writes"
+    if any(step.effect != "read" for step in plan.steps):
+        raise RuntimeError("a read plan has a step that writes")
     recording.facts["decision"] = "deny"
-    access.require_read()
-    if access.environment and plan.targets:
-        verb = access.command.reads_as
-        if refusal := read_refusal(access.policy, access.env, verb, proposal.targets):
-            raise refusal
+    proposal.require_readable()
     recording.facts["decision"] = "allow"
     if access.options.explain:
         return proposal.as_explanation()
@@ -183,10 +181,13 @@ def _require_settled_files(access: ReadAccess) -> None:
 
 
 def _require_same_plan(proposal: Proposal) -> None:
-    if proposal.request.options.plan not in (None, proposal.id):
+    pinned = proposal.request.options.plan
+    if pinned is not None and not proposal.is_covered_by(pinned):
+        same_request = pinned.startswith(proposal.request_id)
+        why = ": it would now take other steps, or touch other rows" if same_request else ""
         raise Refused(
             "stale_plan",
-            f"The plan is no longer {proposal.request.options.plan}. Nothing changed.",
+            f"The plan is no longer {pinned}{why}. Nothing changed.",
             "Run it with --dry-run again, and use the command that it prints.",
         )
 
@@ -221,7 +222,9 @@ def _apply(
             result = Result(failure=_as_failure(error, access.display, recording))
         try:
             if keyed:
-                idempotency.settle(access, fit(result, access, exact=False))
+                idempotency.settle(
+                    access, fit(scrubbed(result, access.secrets), access, exact=False)
+                )
             came_to_an_end = result.failure is None or isinstance(result.failure, Failed)
             if grant and plan.resumable and came_to_an_end:
                 approvals.finish(access, grant.id)

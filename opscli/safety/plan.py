@@ -76,11 +76,16 @@ class WritePlan(_Plan):
     because: str
     # The policy's verb, where it is not the command's name (db.admin).
     verb: str | None = None
-    # Looks at the targets, and returns this plan with the pins and details that it found. Called
-    # only for --dry-run and for an approver; an approved write runs the plan that it returns.
+    # Looks at the targets, and returns this plan with the steps, state, pins and details that it
+    # found. Called for --dry-run, --plan and an approver; the write runs the plan that it returns.
     preview: Callable[[], "WritePlan"] | None = None
-    # A grant also covers running this plan again after an interruption.
+    # What was seen and must still hold, such as which rows matched. The plan's id hashes it with
+    # the steps, so neither may hold what drifts harmlessly. `run` checks it again under its locks.
+    state: Mapping[str, Any] = field(default_factory=dict)
+    # After an interruption, the same request finishes it.
     resumable: bool = False
+    # It finishes an interrupted run, whose id and grant cover it although fewer steps are left.
+    resumes: bool = False
 
 
 Plan = ReadPlan | WritePlan

@@ -7,11 +7,12 @@ from typing import Any
 
 import msgspec
 
-from opscli.safety.access import ReadAccess
+from opscli.safety.access import ReadAccess, read_refusal
 from opscli.safety.command import Request
 from opscli.safety.plan import Explanation, Plan, Result, WritePlan
 from opscli.safety.recording import shown_values
 from opscli.safety.redaction import without_url_passwords
+from opscli.safety.scrubbing import without_secrets
 from opscli.safety.spelling import command_line, spell
 
 # A host's prompt shows about this much. Longer SQL is referred to by the plan's id.
@@ -20,6 +21,10 @@ _CARRIED_OPTIONS = (
     *("timeout", "max_bytes", "limit"),
     *("reason", "idempotency_key", "ignore_drift", "wait"),
 )
+
+
+def _digest(described: object) -> str:
+    return hashlib.sha256(msgspec.json.encode(described, enc_hook=str, order="sorted")).hexdigest()
 
 
 @dataclass(frozen=True)
@@ -39,6 +44,16 @@ class Proposal:
 
     @cached_property
     def id(self) -> str:
+        """A hash of what was asked for, then one of what that comes to as things stand."""
+        plan, found = self.plan, None
+        if isinstance(plan, WritePlan):
+            steps = [(step.summary, step.target, step.effect) for step in plan.steps]
+            found = [steps, plan.state]
+        return self.request_id + _digest([self.request_id, found])[:12]
+
+    @cached_property
+    def request_id(self) -> str:
+        """As --plan, it stands for SQL that cannot be printed, and pins nothing more."""
         access, command = self.access, self.request.command
         values = {name: value for name, value in self.values.items() if value not in (None, [])}
         if command.target_kind == "database" and self.targets:
@@ -48,25 +63,46 @@ class Proposal:
             access.environment and access.environment.name,
             *(command.name, sorted(self.targets), values, self.plan.identity),
         ]
-        encoded = msgspec.json.encode(described, enc_hook=str, order="sorted")
-        return hashlib.sha256(encoded).hexdigest()[:24]
+        return _digest(described)[:20]
+
+    @property
+    def resumes(self) -> bool:
+        return isinstance(self.plan, WritePlan) and self.plan.resumable and self.plan.resumes
+
+    def is_covered_by(self, plan_id: str) -> bool:
+        if self.resumes or all(step.effect == "read" for step in self.plan.steps):
+            return plan_id.startswith(self.request_id)
+        return plan_id in (self.id, self.request_id)
+
+    def require_readable(self) -> None:
+        """A command line need not name every target, so the plan's own are judged too."""
+        access = self.access
+        access.require_read()
+        if access.environment and self.plan.targets:
+            verb = access.command.reads_as
+            if refusal := read_refusal(access.policy, access.env, verb, self.targets):
+                raise refusal
 
     def previewed(self) -> "Proposal":
-        if isinstance(self.plan, WritePlan) and self.plan.preview:
-            return replace(self, plan=replace(self.plan.preview(), preview=None))
-        return self
+        if not (isinstance(self.plan, WritePlan) and self.plan.preview):
+            return self
+        self.require_readable()
+        found = replace(self, plan=replace(self.plan.preview(), preview=None))
+        found.require_readable()
+        return found
 
     def command(self, *, pinned: bool) -> str:
         """The command that runs this plan. If `pinned`, it runs no other."""
         access, command, values = self.access, self.request.command, self.values
         writes = isinstance(self.plan, WritePlan)
+        plan_id = self.id if pinned else self.request_id
         if writes and command.statement:
             by_id = not self._statement_can_be_printed()
             if by_id or pinned:
                 from opscli.safety.ledger import store_plan
 
                 uid, env = access.caller.uid, access.env.name
-                store_plan(access.location, self.id, uid, command.name, env, values)
+                store_plan(access.location, plan_id, uid, command.name, env, values)
             if by_id:
                 values |= {command.statement: None, "param": None}
                 pinned = True
@@ -75,11 +111,13 @@ class Proposal:
         options = self.request.options
         values |= {name: getattr(options, name) for name in _CARRIED_OPTIONS}
         values["env"] = access.environment.name if access.environment else options.env
-        values["plan"] = self.id if pinned and writes else options.plan
+        values["plan"] = plan_id if pinned and writes else options.plan
         return command_line(list(map(without_url_passwords, spell(command, values, write=writes))))
 
     def explanation(self) -> Explanation:
         if self.plan.explain:
+            if isinstance(self.plan, WritePlan) and self.plan.preview:
+                self.require_readable()
             return self.plan.explain()
         steps = self.plan.steps
         return Explanation(
@@ -104,7 +142,7 @@ class Proposal:
     def for_approver(self) -> dict[str, Any]:
         request = replace(self.request, values=self.values)
         reason = request.options.reason
-        return {
+        shown = {
             "command": request.command.name,
             "targets": self.targets,
             "explanation": list(self.explanation().sentences),
@@ -115,6 +153,7 @@ class Proposal:
             **{key: value for key, value in self.plan.details.items() if key == "affected"},
             **({"reason": reason} if reason else {}),
         }
+        return dict(without_secrets(shown, self.access.secrets))
 
     def _steps(self) -> list[dict[str, str]]:
         return [
