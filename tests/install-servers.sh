@@ -2,6 +2,7 @@
 # Installs the real programs that the tests start, and any further Debian packages that are named.
 set -eu
 cache="$HOME/.cache/opscli-tests"
+installed=/var/tmp/opscli-tests # which the accounts that run the servers can enter
 
 packages="busybox curl dbus fish git gnome-keyring haproxy mariadb-server monitoring-plugins-basic
   openssh-client openssh-server openssl pgbouncer postgresql procps sudo supervisor tcsh zsh $*"
@@ -23,14 +24,22 @@ else
   fi
 fi
 
-# Debian has no MySQL. Without it the MySQL tests fail: a missing server is never skipped.
-if [ ! -x "$cache/mysql/bin/mysqld" ]; then
+# Debian has no MySQL, and one release of the rest. A missing server fails its tests, never skips them.
+from_conda_forge() { # FOLDER PROGRAM SPEC...
+  folder="$installed/$1" program="$2"
+  shift 2
+  [ ! -x "$folder/bin/$program" ] || return 0
   installer=$(command -v micromamba || command -v mamba || command -v conda) || {
-    echo "Real MySQL comes from conda-forge. Install micromamba, and run this again." >&2
+    echo "$* comes from conda-forge. Install micromamba, and run this again." >&2
     exit 1
   }
-  "$installer" create --yes --quiet --prefix "$cache/mysql" --channel conda-forge mysql-server
-fi
+  "$installer" create --yes --quiet --prefix "$folder" --channel conda-forge "$@"
+}
+from_conda_forge mysql mysqld mysql-server=9
+from_conda_forge mysql-8.0 mysqld mysql-server=8.0.33
+from_conda_forge postgresql-13 postgres postgresql=13
+from_conda_forge postgresql-18 postgres postgresql=18 postgis pgvector
+from_conda_forge python-3.14 python python=3.14
 
 if [ ! -x "$cache/codex/node_modules/.bin/codex" ]; then
   mkdir -p "$cache/codex"

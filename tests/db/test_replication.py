@@ -5,7 +5,7 @@ from contextlib import closing
 
 import pytest
 
-from tests.support.databases import ADMIN, PASSWORD, SERVER_ENGINES, Server, program
+from tests.support.databases import ADMIN, PASSWORD, SERVER_ENGINES, Server
 from tests.support.waiting import eventually
 
 
@@ -26,7 +26,15 @@ def postgresql_standby(database, replica):
     replica.stop()
     shutil.rmtree(replica.data)
     source = f"host=127.0.0.1 port={database.server.port} user={ADMIN} password={PASSWORD}"
-    copy = [program("pg_basebackup"), "-d", source, "-D", replica.data, "-RN", "--checkpoint=fast"]
+    copy = [
+        replica.program("pg_basebackup"),
+        "-d",
+        source,
+        "-D",
+        replica.data,
+        "-RN",
+        "--checkpoint=fast",
+    ]
     subprocess.run(copy, check=True, cwd=replica.folder, **replica.account)
     replica.start()
     # Lag is the age of the last commit that was replayed, so there must be one.

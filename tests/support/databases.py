@@ -5,10 +5,14 @@
         project.configure(database.inventory())
         assert project.call("db", "query", "SELECT n FROM t").data["rows"] == [[1]]
 
+Set `OPSCLI_TEST_SERVERS` to `oldest` or `newest` for the ends of the supported range. A test that
+needs one release asks for it: `database_servers.create("postgresql", release="newest")`.
+
 Narrow it with `@pytest.mark.parametrize("engine", ["postgresql"])`. For a fixture of wider scope,
 `database_servers.create(engine, name)` gives the same object.
 """
 
+import hashlib
 import itertools
 import os
 import pwd
@@ -30,7 +34,17 @@ ENGINES = ("mysql", "mariadb", "postgresql", "sqlite")
 SERVER_ENGINES = ENGINES[:3]
 ADMIN = "boss"  # a superuser on every server
 PASSWORD = "s3cret-of-the-b0ss"
-MYSQL_HOME = Path.home() / ".cache/opscli-tests/mysql"
+# Not in a home folder, which the account that runs PostgreSQL may be unable to enter.
+INSTALLED = Path("/var/tmp/opscli-tests")
+RELEASE = os.environ.get("OPSCLI_TEST_SERVERS") or "usual"
+# The folders under INSTALLED. Any other server is the system's own.
+FOLDERS = {
+    ("mysql", "usual"): "mysql",
+    ("mysql", "oldest"): "mysql-8.0",
+    ("mysql", "newest"): "mysql",
+    ("postgresql", "oldest"): "postgresql-13",
+    ("postgresql", "newest"): "postgresql-18",  # with PostGIS and pgvector
+}
 
 MYSQL_OPTIONS = """--bind-address=127.0.0.1 --skip-name-resolve --server-id=1 --log-bin=binlog
     --sync-binlog=0 --log-bin-trust-function-creators=1 --performance-schema=ON
@@ -81,8 +95,8 @@ def server_folder():
 class Server:
     """`scratch` is a folder that the server may read and write, holding note.txt."""
 
-    def __init__(self, engine, options=()):
-        self.engine, self.options = engine, list(options)
+    def __init__(self, engine, options=(), release=RELEASE):
+        self.engine, self.options, self.release = engine, list(options), release
         self.folder = server_folder()
         self.data = self.folder / "data"
         self.scratch = self.folder / "scratch"
@@ -97,26 +111,48 @@ class Server:
             self.command = self._postgresql() if engine == "postgresql" else self._mysql()
             self.start()
 
+    def program(self, name):
+        """One of this server's own programs."""
+        if (self.engine, self.release) not in FOLDERS:
+            return program(name)
+        path = INSTALLED / FOLDERS[self.engine, self.release] / "bin" / name
+        assert path.exists(), f"{path} is not installed: run make test"
+        return str(path)
+
     def _prepare(self, *command):
+        """Makes the data folder. That takes seconds, so a copy is kept for the next server."""
+        recipe = str([*command, os.stat(command[0]).st_mtime, os.getuid(), PASSWORD])
+        name = hashlib.sha256(recipe.replace(str(self.folder), "").encode()).hexdigest()[:16]
+        kept = INSTALLED / "empty-data" / name
+        if kept.exists():
+            subprocess.run(["cp", "-a", kept, self.data], check=True)
+            return
         done = subprocess.run(command, capture_output=True, cwd=self.folder, **self.account)
         assert done.returncode == 0, (done.stdout + done.stderr).decode()
+        (self.data / "auto.cnf").unlink(missing_ok=True)  # MySQL's UUID, which must differ
+        kept.parent.mkdir(parents=True, exist_ok=True)
+        copy = kept.with_suffix(f".{self.port}")
+        subprocess.run(["cp", "-a", self.data, copy], check=True)
+        try:
+            copy.rename(kept)
+        except OSError:  # another process was quicker
+            shutil.rmtree(copy)
 
     def _postgresql(self):
         (self.folder / "password").write_text(PASSWORD)
         self._prepare(
-            *(program("initdb"), "-D", self.data, "-U", ADMIN, "--pwfile=password"),
+            *(self.program("initdb"), "-D", self.data, "-U", ADMIN, "--pwfile=password"),
             *("--auth=scram-sha-256", "--no-sync", "--encoding=UTF8", "--locale=C"),
         )
         settings = [f"--{setting}" for setting in POSTGRESQL_OPTIONS.split()]
         place = ["-D", self.data, "-p", str(self.port), "-k", self.folder]
-        return [program("postgres"), *place, *settings]
+        return [self.program("postgres"), *place, *settings]
 
     def _mysql(self):
         base = ["--no-defaults", f"--datadir={self.data}", f"--tmpdir={self.folder}"]
         base += ["--user=root"] if os.getuid() == 0 else []
         if self.engine == "mysql":
-            server = MYSQL_HOME / "bin/mysqld"
-            assert server.exists(), "MySQL is not installed: run make test"
+            server = self.program("mysqld")
             base += ["--innodb-redo-log-capacity=16M"]
             self._prepare(server, *base, "--initialize-insecure", "--innodb-doublewrite=0")
             base += ["--mysqlx=OFF"]
@@ -259,16 +295,19 @@ class ScratchDatabase:
 
 
 class Servers(dict):
-    """By engine."""
+    """By engine, or by engine and release."""
 
     _numbers = itertools.count(1)
 
-    def __missing__(self, engine):
-        self[engine] = Server(engine)
-        return self[engine]
+    def __missing__(self, key):
+        engine, release = (key, RELEASE) if isinstance(key, str) else key
+        self[key] = Server(engine, release=release)
+        return self[key]
 
-    def create(self, engine, name=None):
-        return ScratchDatabase(self[engine], name or f"test{next(self._numbers)}")
+    def create(self, engine, name=None, release=RELEASE):
+        usual = FOLDERS.get((engine, release)) == FOLDERS.get((engine, RELEASE))
+        server = self[engine if usual else (engine, release)]
+        return ScratchDatabase(server, name or f"test{next(self._numbers)}")
 
 
 @pytest.fixture(scope="session")
