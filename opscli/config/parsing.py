@@ -34,7 +34,7 @@ def parse_inventory(files: dict[str, bytes]) -> Inventory:
     parts = {file: parse_toml(content, file) for file, content in files.items()}
     merged: Raw = {}
     for part in parts.values():
-        merged = _overlay(merged, part)
+        merged = overlay(merged, part)
     try:
         inventory = convert(_named(merged), Inventory, "")
         validate(inventory)
@@ -60,9 +60,9 @@ def _decode_unit(kind: type[Duration | Size], value: object) -> Duration | Size:
     return kind.parse(value)
 
 
-def _overlay(base: Raw, over: Raw) -> Raw:
+def overlay(base: Raw, over: Raw) -> Raw:
     return base | {
-        key: _overlay(base[key], value)
+        key: overlay(base[key], value)
         if isinstance(value, dict) and isinstance(base.get(key), dict)
         else value
         for key, value in over.items()

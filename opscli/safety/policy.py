@@ -35,6 +35,10 @@ class Ceilings(Table, frozen=True, kw_only=True):
     export_bytes: Size = Size(10**9)
     export_timeout: Duration = Duration(600)
     export_quota: Size = Size(5 * 10**9)
+    # To one database, from all of one account's or one server's calls.
+    connections: Annotated[int, msgspec.Meta(ge=1)] = 8
+    # The longest that the application may queue behind one of opscli's lock requests.
+    lock_wait: Duration = Duration(1)
 
 
 class ReadRules(Table, frozen=True, kw_only=True):
@@ -42,6 +46,7 @@ class ReadRules(Table, frozen=True, kw_only=True):
     allow: tuple[str, ...] = ()
     deny: tuple[str, ...] = ()
     hide: tuple[str, ...] = ()
+    show: tuple[str, ...] = ()
     functions: tuple[str, ...] = ()
 
 
@@ -79,6 +84,7 @@ class Policy(Table, frozen=True, kw_only=True):
     """Limits, and what may be read and written, in the environments that name this policy."""
 
     version: Literal[1] = 1
+    extends: str | None = None
     limits: DefaultLimits = DefaultLimits()
     ceilings: Ceilings = Ceilings()
     read: ReadRules = ReadRules()

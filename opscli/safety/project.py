@@ -14,7 +14,7 @@ import msgspec
 
 from opscli.config.inventory import Environment, Inventory
 from opscli.config.location import LOCAL_OVERRIDES, Location
-from opscli.config.parsing import convert, parse_inventory, parse_toml
+from opscli.config.parsing import convert, overlay, parse_inventory, parse_toml
 from opscli.errors import Invalid, OpsError, Refused, suggest, unknown_name
 from opscli.safety.policy import Policy
 from opscli.safety.records import check_version, write_whole
@@ -76,7 +76,7 @@ class Snapshot:
                 f"{self.inventory_file} names the policy {name!r}, but there is no {file}.",
                 suggest(name, {*known, *shipped_policies()}),
             )
-        policy = convert(parse_toml(content, file), Policy, file)
+        policy = parse_policy(content, file)
         if self.profile in policy.profiles:
             return msgspec.structs.replace(policy, write=policy.profiles[self.profile].write)
         return policy
@@ -171,6 +171,17 @@ class Project:
 @cache
 def shipped_policies() -> dict[str, bytes]:
     return {file.stem: file.read_bytes() for file in shipped("policies").glob("*.toml")}
+
+
+def parse_policy(content: bytes, file: str) -> Policy:
+    raw = parse_toml(content, file)
+    policy = convert(raw, Policy, file)
+    if policy.extends is None:
+        return policy
+    if (base := shipped_policies().get(policy.extends)) is None:
+        message = f"{file}: extends: there is no shipped policy {policy.extends!r}."
+        raise Invalid("invalid_config", message, suggest(policy.extends, shipped_policies()))
+    return convert(overlay(parse_toml(base, policy.extends), raw), Policy, file)
 
 
 def is_policy_file(name: str) -> bool:

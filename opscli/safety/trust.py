@@ -12,7 +12,6 @@ import msgspec
 
 from opscli.config.location import LOCAL_OVERRIDES, Location
 from opscli.config.named_files import named_files
-from opscli.config.parsing import convert, parse_toml
 from opscli.errors import Invalid, suggest, unknown_name
 from opscli.safety.access import WriteAccess
 from opscli.safety.command import Command
@@ -22,6 +21,7 @@ from opscli.safety.project import (
     Manifest,
     Snapshot,
     is_policy_file,
+    parse_policy,
     read_live,
     read_settings,
 )
@@ -68,7 +68,7 @@ def check_patterns(snapshot: Snapshot, commands: Mapping[str, Command]) -> list[
     }
     warnings = []
     for file in filter(is_policy_file, snapshot.files):
-        policy = convert(parse_toml(snapshot.files[file], file), Policy, file)
+        policy = parse_policy(snapshot.files[file], file)
         for key, pattern in _patterns(policy):
             verb, _, target = pattern.partition(":")
             if not matching(verbs, verb):
