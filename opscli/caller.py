@@ -1,7 +1,6 @@
 """Whoever made this call. Commands reach its stdin, terminal, files and variables only here."""
 
 import os
-import pwd
 import sys
 import termios
 from collections.abc import Mapping
@@ -10,6 +9,7 @@ from pathlib import Path
 from typing import BinaryIO, Literal, Protocol, Self
 
 from opscli.errors import Invalid, Refused
+from opscli.principal import Principal
 from opscli.units import Size
 
 Prompt = Literal["passed", "skipped", "declined"]
@@ -31,7 +31,7 @@ class Caller:
 
     cwd: Path
     environ: Mapping[str, str]
-    uid: int
+    principal: Principal
     stdin: BinaryIO
     stdout: BinaryIO
     stderr: BinaryIO
@@ -47,7 +47,7 @@ class Caller:
         return cls(
             cwd=Path.cwd(),
             environ=os.environ,
-            uid=os.getuid(),
+            principal=Principal.of_account(os.getuid(), os.environ),
             stdin=sys.stdin.buffer,
             stdout=sys.stdout.buffer,
             stderr=sys.stderr.buffer,
@@ -55,10 +55,7 @@ class Caller:
 
     @property
     def user(self) -> str:
-        try:
-            return pwd.getpwuid(self.uid).pw_name
-        except KeyError:
-            return f"uid {self.uid}"
+        return self.principal.name
 
     @property
     def has_terminal(self) -> bool:

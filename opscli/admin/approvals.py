@@ -1,8 +1,5 @@
 """`approvals list|show|grant|deny`."""
 
-import grp
-import os
-import pwd
 from typing import Any
 
 from opscli.admin.records import visible_in
@@ -66,7 +63,7 @@ def plan_deny(access: ReadAccess, approval_id: str) -> Plan:
     approval, there = _find(access, approval_id)
 
     def run(access: WriteAccess) -> Result:
-        if access.caller.uid != approval.uid:  # anyone may withdraw their own
+        if access.caller.principal.key != approval.principal:  # anyone may withdraw their own
             _require_approver(there, approval)
         return _decided(approvals.decide(there, approval.id, "denied"), "Denied.")
 
@@ -92,21 +89,13 @@ def _require_approver(there: ReadAccess, approval: Approval) -> None:
     elif not caller.separate_account:
         problem = f"The policy wants a second person from {group}, which one account cannot prove."
         hint = "Set OPSCLI_BROKER to the socket of a broker that runs under its own account."
-    elif caller.uid == approval.uid:
+    elif caller.principal.key == approval.principal:
         problem, hint = "No one may grant their own request.", f"Ask someone else in {group}."
-    elif not _is_member(caller.uid, group):
+    elif not caller.principal.is_in(group):
         problem, hint = f"{caller.user} is not in the group {group}.", f"Ask someone in {group}."
     else:
         return
     raise Refused("not_an_approver", problem, hint)
-
-
-def _is_member(uid: int, group: str) -> bool:
-    try:
-        account = pwd.getpwuid(uid)
-        return grp.getgrnam(group).gr_gid in os.getgrouplist(account.pw_name, account.pw_gid)
-    except KeyError:
-        return False
 
 
 def _facts(approval: Approval) -> dict[str, Any]:

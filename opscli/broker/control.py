@@ -21,7 +21,7 @@ def plan_status(access: ReadAccess) -> ReadPlan:
 
 
 def plan_stop(access: ReadAccess) -> WritePlan:
-    if access.caller.separate_account and access.caller.uid != os.geteuid():
+    if access.caller.separate_account and not access.caller.principal.is_owner:
         raise Refused(
             "broker_account_only",
             "Only the broker's own account may stop it.",

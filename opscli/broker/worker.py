@@ -21,6 +21,7 @@ from opscli.broker.signals import Signals
 from opscli.broker.terminal import ServedCaller
 from opscli.caller import Caller
 from opscli.errors import Failed, Interrupted
+from opscli.principal import Principal
 
 # What a worker tells its supervisor after a call.
 IDLE, SPENT, OUTDATED = b"i", b"s", b"o"
@@ -123,10 +124,11 @@ class Worker:
         # caller's pipes open after the call.
         stdin, stdout, stderr = streams
         remote = RemoteClient(client)
+        said = {os.fsdecode(name): os.fsdecode(value) for name, value in request.variables.items()}
         return ServedCaller(
             cwd=Path.cwd(),
             environ=os.environ,
-            uid=self._uid,
+            principal=Principal.of_account(self._uid, said),
             stdin=open(stdin, "rb", closefd=False),
             stdout=open(stdout, "wb", closefd=False),
             stderr=open(stderr, "wb", closefd=False),

@@ -27,8 +27,8 @@ def claim(access: ReadAccess, request: Request) -> Result | None:
         if earlier := _recorded(ledger, access, request):
             return earlier
         ledger.execute(
-            "INSERT INTO idempotency_keys VALUES (?, ?, ?, ?, NULL)",
-            [access.options.idempotency_key, _fingerprint(request), access.id, time.time()],
+            "INSERT INTO idempotency_keys VALUES (?, ?, ?, ?, ?, NULL)",
+            [*_owned_key(access), _fingerprint(request), access.id, time.time()],
         )
     return None
 
@@ -52,6 +52,10 @@ def settle(access: ReadAccess, result: Result) -> None:
         )
 
 
+def _owned_key(access: ReadAccess) -> tuple[str | None, str]:
+    return access.options.idempotency_key, access.caller.principal.key
+
+
 def _texts(failure: OpsError) -> tuple[str, str]:
     return failure.message, failure.hint
 
@@ -63,7 +67,7 @@ def _fingerprint(request: Request) -> str:
 
 def _recorded(ledger: sqlite3.Connection, access: ReadAccess, request: Request) -> Result | None:
     key = access.options.idempotency_key
-    row = ledger.execute("SELECT * FROM idempotency_keys WHERE key = ?", [key]).fetchone()
+    row = ledger.execute("SELECT * FROM idempotency_keys WHERE key = ? AND principal IN (?, '')", _owned_key(access)).fetchone()
     if row is None:
         return None
     look = f"opscli audit show {row['call']}"

@@ -13,10 +13,9 @@ from opscli.config.location import Location
 from opscli.errors import Refused
 from opscli.safety.records import check_version
 
-FORMAT_VERSION = 1
 PLAN_SECONDS = 86400
 
-_SCHEMA = (
+_FORMAT_1 = (
     """CREATE TABLE plans (
         id TEXT, uid INTEGER, command TEXT NOT NULL, env TEXT NOT NULL, arguments TEXT NOT NULL,
         expires REAL NOT NULL, PRIMARY KEY (id, uid))""",
@@ -29,6 +28,36 @@ _SCHEMA = (
         key TEXT PRIMARY KEY, request TEXT NOT NULL, call TEXT NOT NULL, claimed REAL NOT NULL,
         outcome TEXT)""",
 )
+# A principal's key takes the place of the uid.
+_FORMAT_2 = (
+    "ALTER TABLE plans RENAME TO old_plans",
+    """CREATE TABLE plans (
+        id TEXT, principal TEXT, command TEXT NOT NULL, env TEXT NOT NULL,
+        arguments TEXT NOT NULL, expires REAL NOT NULL, PRIMARY KEY (id, principal))""",
+    """INSERT INTO plans
+        SELECT id, 'account:' || uid, command, env, arguments, expires FROM old_plans""",
+    "DROP TABLE old_plans",
+    "ALTER TABLE approvals RENAME TO old_approvals",
+    """CREATE TABLE approvals (
+        id TEXT PRIMARY KEY, plan TEXT NOT NULL, env TEXT NOT NULL, principal TEXT NOT NULL,
+        requester TEXT NOT NULL, requested REAL NOT NULL, expires REAL NOT NULL,
+        state TEXT NOT NULL, decided_by TEXT, note TEXT, shown TEXT NOT NULL)""",
+    """INSERT INTO approvals SELECT id, plan, env, 'account:' || uid, requester, requested,
+        expires, state, decided_by, note, shown FROM old_approvals""",
+    "DROP TABLE old_approvals",
+    "CREATE INDEX approvals_by_plan ON approvals (plan)",
+    "ALTER TABLE idempotency_keys RENAME TO old_keys",
+    """CREATE TABLE idempotency_keys (
+        key TEXT, principal TEXT, request TEXT NOT NULL, call TEXT NOT NULL,
+        claimed REAL NOT NULL, outcome TEXT, PRIMARY KEY (key, principal))""",
+    # Format 1 does not say whose a key is, so each stays everyone's.
+    "INSERT INTO idempotency_keys SELECT key, '', request, call, claimed, outcome FROM old_keys",
+    "DROP TABLE old_keys",
+    "CREATE INDEX idempotency_keys_by_call ON idempotency_keys (call)",
+)
+# A new ledger takes every step, so that it cannot differ from a migrated one.
+_MIGRATIONS = (_FORMAT_1, _FORMAT_2)
+FORMAT_VERSION = len(_MIGRATIONS)
 
 
 @contextmanager
@@ -44,8 +73,8 @@ def transaction(location: Location) -> Iterator[sqlite3.Connection]:
             connection.execute("BEGIN IMMEDIATE")
             (version,) = connection.execute("PRAGMA user_version").fetchone()
             check_version("The ledger of approvals", version, FORMAT_VERSION)
-            if version == 0:
-                for statement in (*_SCHEMA, f"PRAGMA user_version = {FORMAT_VERSION}"):
+            for reached, statements in enumerate(_MIGRATIONS[version:], start=version + 1):
+                for statement in (*statements, f"PRAGMA user_version = {reached}"):
                     connection.execute(statement)
             yield connection
             connection.execute("COMMIT")
@@ -58,24 +87,24 @@ def transaction(location: Location) -> Iterator[sqlite3.Connection]:
 
 
 def store_plan(
-    location: Location, plan_id: str, uid: int, command: str, env: str, values: Mapping[str, Any]
+    location: Location, plan_id: str, owner: str, command: str, env: str, values: Mapping[str, Any]
 ) -> None:
     with transaction(location) as ledger:
         ledger.execute("DELETE FROM plans WHERE expires < ?", [time.time()])
         ledger.execute(
             "REPLACE INTO plans VALUES (?, ?, ?, ?, ?, ?)",
-            [plan_id, uid, command, env, msgspec.json.encode(values), time.time() + PLAN_SECONDS],
+            [plan_id, owner, command, env, msgspec.json.encode(values), time.time() + PLAN_SECONDS],
         )
 
 
 def stored_plan(
-    location: Location, plan_id: str, uid: int, command: str, env: str
+    location: Location, plan_id: str, owner: str, command: str, env: str
 ) -> dict[str, Any]:
     with transaction(location) as ledger:
         row = ledger.execute(
             "SELECT arguments FROM plans"
-            " WHERE id = ? AND uid = ? AND command = ? AND env = ? AND expires > ?",
-            [plan_id, uid, command, env, time.time()],
+            " WHERE id = ? AND principal = ? AND command = ? AND env = ? AND expires > ?",
+            [plan_id, owner, command, env, time.time()],
         ).fetchone()
     if row is None:
         raise Refused(

@@ -24,9 +24,13 @@ class Recording:
     def __init__(self, caller: Caller, location: Location) -> None:
         self.id = new_id()
         self.intent_recorded = False
+        who = caller.principal
+        known = {"profile": who.profile, "passkey": who.passkey, "claimed": who.claimed}
         self.facts: dict[str, Any] = {
             "id": self.id,
-            "user": caller.user,
+            "user": who.name,
+            "kind": who.kind,
+            **{key: value for key, value in known.items() if value},
             "machine": os.uname().nodename,
             "interface": caller.interface,
             "terminal": caller.has_terminal,

@@ -93,7 +93,7 @@ def place_of(access: ReadAccess, service: Service, host: Host) -> Place:
 def signature(access: ReadAccess) -> dict[str, str]:
     """What the hosts are told about whoever changes them."""
     return {
-        "by": f"{access.caller.user}@{socket.gethostname()}",
+        "by": access.caller.principal.signature,
         "reason": shortened(access.secrets.redact(access.options.reason or ""), 200),
     }
 

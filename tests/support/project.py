@@ -15,6 +15,7 @@ from pathlib import Path
 import pytest
 
 from opscli.caller import Caller
+from opscli.principal import Principal
 
 OPSCLI = str(Path(sys.executable).parent / "opscli")
 SELECTORS = ("PYTHON", "LANG", "LC_", "TZ")
@@ -86,7 +87,7 @@ class Project:
         caller = Caller(
             cwd=self.root,
             environ=dict(self.environ),
-            uid=os.getuid(),
+            principal=Principal.of_account(os.getuid(), self.environ),
             stdin=io.BytesIO(stdin.encode() if isinstance(stdin, str) else stdin),
             stdout=stdout,
             stderr=stderr,
