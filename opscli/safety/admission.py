@@ -28,11 +28,14 @@ def admit(
     program: Program,
 ) -> ReadAccess:
     command = request.command
+    _require_owner(request, caller)
     project = _project(location, required=command.scope != "machine")
+    project = project and project.for_principal(caller.principal)
     environment, policy = None, FIXED_RULES
     if project and command.scope == "environment":
         environment = choose_environment(project, request.options.env)
         policy = project.policy_of(environment)
+        _require_member(policy, environment, caller)
     elif project and command.scope == "project" and request.options.env:
         project.environment(request.options.env)
     secrets = Secrets(
@@ -63,6 +66,31 @@ def admit(
     return access
 
 
+def _require_owner(request: Request, caller: Caller) -> None:
+    command, principal = request.command, caller.principal
+    # A grant or a denial has its own rule, the policy's group.
+    if not command.administrative or command.words[0] == "approvals":
+        return
+    on_team = principal.kind != "account"
+    if on_team or (caller.separate_account and request.options.applies and not principal.is_owner):
+        place = "server" if on_team else "broker"
+        raise Refused(
+            "owner_only",
+            f"Only the {place}'s own account may run {' '.join(command.words)}.",
+            f"Ask whoever runs the {place}.",
+        )
+
+
+def _require_member(policy: Policy, environment: Environment, caller: Caller) -> None:
+    if not policy.admits(caller.principal):
+        groups = listed(policy.members, 6) if policy.members else "no group"
+        raise Refused(
+            "not_a_member",
+            f"The policy of {environment.name} admits {groups}, and so not {caller.user}.",
+            "Ask whoever runs the server. Your groups: opscli whoami",
+        )
+
+
 def _project(location: Location, *, required: bool) -> Project | None:
     try:
         project = load_project(location)
@@ -87,8 +115,8 @@ def with_statement(access: ReadAccess, request: Request) -> tuple[Request, bool]
     elif not values[name] and options.plan:
         from opscli.safety.ledger import stored_plan
 
-        uid, command = access.caller.uid, request.command.name
-        stored = stored_plan(access.location, options.plan, uid, command, access.env.name)
+        owner, command = access.caller.principal.key, request.command.name
+        stored = stored_plan(access.location, options.plan, owner, command, access.env.name)
         values |= {key: stored.get(key) for key in values if values[key] in (None, "", [])}
     values[name] = values[name].removeprefix("\ufeff")
     if not values[name].strip():

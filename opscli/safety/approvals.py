@@ -28,7 +28,7 @@ class Approval:
     id: str
     plan: str
     env: str
-    uid: int
+    principal: str  # the requester's key
     requester: str
     requested: float
     expires: float
@@ -54,9 +54,9 @@ def _by_id(ledger: sqlite3.Connection, approval_id: str) -> Approval:
 
 def _open_for(ledger: sqlite3.Connection, access: ReadAccess, plan_id: str) -> Approval | None:
     row = ledger.execute(
-        "SELECT * FROM approvals WHERE plan = ? AND env = ? AND uid = ?"
+        "SELECT * FROM approvals WHERE plan = ? AND env = ? AND principal = ?"
         " AND state != 'used' AND expires > ? ORDER BY requested DESC",
-        [plan_id, access.env.name, access.caller.uid, time.time()],
+        [plan_id, access.env.name, access.caller.principal.key, time.time()],
     ).fetchone()
     return _approval(row) if row else None
 
@@ -101,8 +101,9 @@ def file_request(
             ledger.execute("UPDATE approvals SET expires = ? WHERE id = ?", [now, existing.id])
         ledger.execute("DELETE FROM approvals WHERE expires < ?", [now - HISTORY_SECONDS])
         (waiting,) = ledger.execute(
-            "SELECT count(*) FROM approvals WHERE uid = ? AND state = 'pending' AND expires > ?",
-            [caller.uid, now],
+            "SELECT count(*) FROM approvals"
+            " WHERE principal = ? AND state = 'pending' AND expires > ?",
+            [caller.principal.key, now],
         ).fetchone()
         if waiting >= PENDING_PER_REQUESTER and not granted:
             raise Refused(
@@ -115,7 +116,7 @@ def file_request(
         ledger.execute(
             "INSERT INTO approvals VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, NULL, ?)",
             [
-                *(approval_id, plan_id, access.env.name, caller.uid, caller.user, now),
+                *(approval_id, plan_id, access.env.name, caller.principal.key, caller.user, now),
                 *(now + access.policy.approvals.expire, state, decided_by),
                 msgspec.json.encode(shown, enc_hook=str),
             ],

@@ -162,15 +162,6 @@ def _decide(
 
 
 def _require_settled_files(access: ReadAccess) -> None:
-    caller, command = access.caller, access.command
-    # A grant or a denial has its own rule, the policy's group.
-    owners_only = command.administrative and command.words[0] != "approvals"
-    if caller.separate_account and caller.uid != os.getuid() and owners_only:
-        raise Refused(
-            "owner_only",
-            f"Only the broker's own account may run {' '.join(command.words)}.",
-            "Ask whoever runs the broker.",
-        )
     if access.environment and access.project.drifted and not access.options.ignore_drift:
         raise Refused(
             "drift",

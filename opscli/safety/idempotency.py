@@ -67,7 +67,9 @@ def _fingerprint(request: Request) -> str:
 
 def _recorded(ledger: sqlite3.Connection, access: ReadAccess, request: Request) -> Result | None:
     key = access.options.idempotency_key
-    row = ledger.execute("SELECT * FROM idempotency_keys WHERE key = ? AND principal IN (?, '')", _owned_key(access)).fetchone()
+    row = ledger.execute(
+        "SELECT * FROM idempotency_keys WHERE key = ? AND principal IN (?, '')", _owned_key(access)
+    ).fetchone()
     if row is None:
         return None
     look = f"opscli audit show {row['call']}"

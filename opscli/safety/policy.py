@@ -8,6 +8,7 @@ from typing import Annotated, Literal
 import msgspec
 
 from opscli.config.table import Table
+from opscli.principal import Principal
 from opscli.units import Duration, Size
 
 Verdict = Literal["allow", "ask", "approve", "deny"]
@@ -59,7 +60,7 @@ class WriteRules(Table, frozen=True, kw_only=True):
 
 
 class Profile(Table, frozen=True, kw_only=True):
-    """Replaces the write section on a machine that was trusted with --profile."""
+    """Replaces the write section for a machine, a token or a workload that has this profile."""
 
     write: WriteRules
 
@@ -85,6 +86,8 @@ class Policy(Table, frozen=True, kw_only=True):
 
     version: Literal[1] = 1
     extends: str | None = None
+    # On a team server, the groups that may use it. Without the key, the whole team may.
+    members: tuple[str, ...] | None = None
     limits: DefaultLimits = DefaultLimits()
     ceilings: Ceilings = Ceilings()
     read: ReadRules = ReadRules()
@@ -92,6 +95,18 @@ class Policy(Table, frozen=True, kw_only=True):
     profiles: dict[str, Profile] = msgspec.field(default_factory=dict)
     approvals: ApprovalSettings = ApprovalSettings()
     undo: UndoSettings = UndoSettings()
+
+    def admits(self, principal: Principal) -> bool:
+        if self.members is None or principal.kind == "account":
+            return True
+        return any(map(principal.is_in, self.members))
+
+    def for_principal(self, principal: Principal) -> "Policy":
+        if not self.admits(principal):
+            return _NotAMember(**msgspec.structs.asdict(self))
+        if principal.profile in self.profiles:
+            return msgspec.structs.replace(self, write=self.profiles[principal.profile].write)
+        return self
 
     def decide_read(self, verb: str, targets: Sequence[str] = ()) -> Decision:
         return _decide("read", self.read, verb, targets)
@@ -106,6 +121,14 @@ class Policy(Table, frozen=True, kw_only=True):
         if decision.verdict == "allow":
             return Decision("ask", f"{decision.rule}, raised because db.admin is never allowed")
         return decision
+
+
+class _NotAMember(Policy, frozen=True, kw_only=True):
+    def decide_read(self, verb: str, targets: Sequence[str] = ()) -> Decision:
+        return Decision("deny", "you are in none of the groups under members")
+
+    def decide_write(self, verb: str, targets: Sequence[str] = ()) -> Decision:
+        return self.decide_read(verb, targets)
 
 
 def strictest(decisions: Iterable[Decision]) -> Decision:

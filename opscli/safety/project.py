@@ -6,7 +6,7 @@ import re
 import shlex
 from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cache, cached_property, lru_cache
 from pathlib import Path
 
@@ -16,6 +16,7 @@ from opscli.config.inventory import Environment, Inventory
 from opscli.config.location import LOCAL_OVERRIDES, Location
 from opscli.config.parsing import convert, overlay, parse_inventory, parse_toml
 from opscli.errors import Invalid, OpsError, Refused, suggest, unknown_name
+from opscli.principal import Principal
 from opscli.safety.policy import Policy
 from opscli.safety.records import check_version, write_whole
 from opscli.shipped import shipped
@@ -88,6 +89,7 @@ class Project:
     manifest: Manifest
     snapshot: Snapshot
     drifted: tuple[str, ...]  # the files that differ from the snapshot
+    principal: Principal | None = None  # for whom its policies are read
 
     @property
     def name(self) -> str:
@@ -109,7 +111,20 @@ class Project:
         return self.snapshot.environment(name)
 
     def policy_of(self, environment: Environment) -> Policy:
-        return self.snapshot.policies[environment.policy]
+        policy = self.snapshot.policies[environment.policy]
+        return policy.for_principal(self.principal) if self.principal else policy
+
+    def for_principal(self, principal: Principal) -> "Project":
+        """With each policy's `members` and the principal's profile applied."""
+        profile, policies = principal.profile, self.snapshot.policies.values()
+        # A profile may narrow rights, so one that has been renamed must not lapse unnoticed.
+        if profile and not any(profile in each.profiles for each in policies):
+            raise Refused(
+                "unknown_profile",
+                f"{principal.name} has the profile {profile!r}, which no trusted policy defines.",
+                f"Have the server's owner add [profiles.{profile}.write] to a policy.",
+            )
+        return replace(self, principal=principal)
 
     def trusted_path(self, path: str) -> Path:
         """The snapshot's copy of a file that the inventory names. One outside it is as named."""

@@ -101,8 +101,8 @@ class Proposal:
             if by_id or pinned:
                 from opscli.safety.ledger import store_plan
 
-                uid, env = access.caller.uid, access.env.name
-                store_plan(access.location, plan_id, uid, command.name, env, values)
+                owner, env = access.caller.principal.key, access.env.name
+                store_plan(access.location, plan_id, owner, command.name, env, values)
             if by_id:
                 values |= {command.statement: None, "param": None}
                 pinned = True

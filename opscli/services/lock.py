@@ -13,7 +13,6 @@ import hashlib
 import json
 import os
 import random
-import socket
 import threading
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager

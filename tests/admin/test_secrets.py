@@ -4,9 +4,9 @@ import os
 import pytest
 
 from opscli.caller import Caller
-from opscli.principal import Principal
 from opscli.config.secrets import Secrets
 from opscli.errors import BadCredentials
+from opscli.principal import Principal
 from tests.support.databases import PASSWORD
 
 INVENTORY = """\
@@ -59,7 +59,12 @@ def test_with_no_keyring_the_error_names_the_other_kinds(project):
 
 def test_references_are_tried_in_order(tmp_path):
     streams = dict.fromkeys(("stdin", "stdout", "stderr"), io.BytesIO())
-    caller = Caller(cwd=tmp_path, environ={**os.environ, "SET": "from env"}, principal=Principal.of_account(0, {}), **streams)
+    caller = Caller(
+        cwd=tmp_path,
+        environ={**os.environ, "SET": "from env"},
+        principal=Principal.of_account(0, {}),
+        **streams,
+    )
     secrets = Secrets(caller, tmp_path, "p", str)
     (tmp_path / "pass word").write_bytes("\ufefffrom file\r\n".encode())
     assert secrets.resolve(("env:UNSET", "env:SET", "file:pass word")) == "from env"

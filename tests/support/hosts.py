@@ -9,10 +9,10 @@ from types import SimpleNamespace
 import pytest
 
 from opscli.caller import Caller
-from opscli.principal import Principal
 from opscli.commands.table import commands_of
 from opscli.config.location import Location
 from opscli.hosts.shell import shell_for
+from opscli.principal import Principal
 from opscli.safety.access import WriteAccess
 from opscli.safety.admission import admit
 from opscli.safety.command import Options, Request
@@ -24,7 +24,12 @@ def open_access(project):
 
     def opened(*, write=False, **facts):
         streams = {name: io.BytesIO() for name in ("stdin", "stdout", "stderr")}
-        caller = Caller(cwd=project.root, environ=project.environ, principal=Principal.of_account(os.getuid(), {}), **streams)
+        caller = Caller(
+            cwd=project.root,
+            environ=project.environ,
+            principal=Principal.of_account(os.getuid(), {}),
+            **streams,
+        )
         request = Request(commands_of("actions")["actions.list"], options=Options())
         display = SimpleNamespace(debug=lambda *_, **__: None)
         access = admit(request, os.urandom(6).hex(), caller, Location.find(caller), display, None)

@@ -77,7 +77,7 @@ class Project:
         assert reply.code == 0, reply
         return reply
 
-    def call(self, *argv, stdin=""):
+    def call(self, *argv, stdin="", principal=None):
         """In this process, which is quick. Under OPSCLI_TEST_BROKER=auto, through the broker."""
         if self.environ.get("OPSCLI_BROKER") != "off":
             return self.run(*argv, stdin=stdin)
@@ -87,7 +87,7 @@ class Project:
         caller = Caller(
             cwd=self.root,
             environ=dict(self.environ),
-            principal=Principal.of_account(os.getuid(), self.environ),
+            principal=principal or Principal.of_account(os.getuid(), self.environ),
             stdin=io.BytesIO(stdin.encode() if isinstance(stdin, str) else stdin),
             stdout=stdout,
             stderr=stderr,
