@@ -41,6 +41,20 @@ _TOO_MANY_CONNECTIONS = {1040, 1203}
 _NO_TLS = 2026
 
 
+class _Connection(pymysql.Connection):
+    def set_character_set(self, charset: str, collation: str | None = None) -> None:
+        """The driver's last step at login. `begin` sets NAMES, so this trip can ask who is there.
+
+        A proxy's greeting can name any server. Only MariaDB's own parser runs the comment.
+        """
+        with self.cursor() as cursor:
+            cursor.execute("SELECT 0 /*M! + 1 */, CAST(@@version AS BINARY) LIMIT 1")
+            is_mariadb, banner = cursor.fetchall()[0]
+        numbers = map(int, re.findall(b"[0-9]+", banner.removeprefix(b"5.5.5-")))
+        version = sum(part * unit for part, unit in zip(numbers, (10000, 100, 1), strict=False))
+        self.dialect = Dialect("mariadb" if is_mariadb else "mysql", version)
+
+
 class MysqlLink:
     dialect: Dialect
     schema: str | None
@@ -49,12 +63,7 @@ class MysqlLink:
         self._login, self.tunnel = login, tunnel
         self._connection = _connect(login, tunnel, deadline)
         self._wire = Wire(self._connection._sock)
-        banner = self._connection.server_version
-        numbers = re.findall("[0-9]+", banner.removeprefix("5.5.5-"))
-        version = sum(
-            int(part) * unit for part, unit in zip(numbers, (10000, 100, 1), strict=False)
-        )
-        self.dialect = Dialect("mariadb" if "MariaDB" in banner else "mysql", version)
+        self.dialect = self._connection.dialect
         self._settings: dict[str, object] = {}
         self._identity: Row = ()
         self._at_login: object = None
@@ -225,7 +234,7 @@ class MysqlLink:
 def _connect(login: Login, tunnel: "Tunnel | None", deadline: float) -> Any:
     seconds = max(deadline - monotonic(), 0.01)
     try:
-        connection: Any = pymysql.Connection(
+        connection: Any = _Connection(
             host=login.address.host,  # the name that the certificate must bear
             user=login.user,
             password=login.password.encode(),
