@@ -20,8 +20,9 @@ from opscli.admin.policy import offer_trust
 from opscli.admin.secrets import ask_secret
 from opscli.config.foreign import from_dsn
 from opscli.config.keyring import Keyring
-from opscli.config.location import INVENTORY, Location
+from opscli.config.location import Location
 from opscli.errors import Failed, Invalid, Refused
+from opscli.places import INVENTORY
 from opscli.safety import trust
 from opscli.safety.access import ReadAccess, WriteAccess
 from opscli.safety.plan import Plan, Result, Step, WritePlan, never_runs

@@ -2,14 +2,13 @@
 
 import hashlib
 import os
-import sys
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
+from opscli import places
 from opscli.caller import Caller
 
-INVENTORY = "opscli.toml"
 LOCAL_OVERRIDES = "opscli.local.toml"
 
 
@@ -20,18 +19,11 @@ class Location:
 
     @classmethod
     def find(cls, caller: Caller) -> "Location":
-        """OPSCLI_CONFIG, or the nearest inventory at or above the working directory."""
-        if named := caller.environ.get("OPSCLI_CONFIG"):
-            path = caller.cwd / named
-            return cls.of(path / INVENTORY if path.is_dir() else path, caller)
-        for folder in (caller.cwd, *caller.cwd.parents):
-            if os.path.isfile(folder / INVENTORY):
-                return cls.of(folder / INVENTORY, caller)
-        return cls.of(caller.cwd / INVENTORY, caller)
+        return cls.of(Path(places.find_inventory(str(caller.cwd), caller.environ)), caller)
 
     @classmethod
     def of(cls, config: Path, caller: Caller) -> "Location":
-        return cls(config.parent.resolve() / config.name, _state_home(caller))
+        return cls(config.parent.resolve() / config.name, Path(places.state_home(caller.environ)))
 
     @property
     def root(self) -> Path:
@@ -39,7 +31,7 @@ class Location:
 
     @cached_property
     def in_main_worktree(self) -> Path:
-        return _in_main_worktree(self.config)
+        return Path(places.in_main_worktree(str(self.config)))
 
     @cached_property
     def state(self) -> Path:
@@ -54,29 +46,3 @@ class Location:
             for each in (self.state_home, self.state.parent, self.state, folder):
                 each.mkdir(mode=0o700, exist_ok=True)
         return folder
-
-
-def _state_home(caller: Caller) -> Path:
-    # From the caller's variables, which in a broker's worker are not the process's own.
-    named = caller.environ.get("XDG_STATE_HOME", "")
-    if os.path.isabs(named):
-        return Path(named, "opscli")
-    home = caller.environ.get("HOME") or Path.home()
-    below = "Library/Application Support" if sys.platform == "darwin" else ".local/state"
-    return Path(home, below, "opscli")
-
-
-def _in_main_worktree(config: Path) -> Path:
-    for folder in config.parents:
-        marker = folder / ".git"
-        if os.path.isdir(marker):
-            break
-        if os.path.isfile(marker):
-            try:
-                own = folder / os.fsdecode(marker.read_bytes()).removeprefix("gitdir:").strip()
-                common = (own / os.fsdecode((own / "commondir").read_bytes()).strip()).resolve()
-            except (OSError, ValueError):
-                break  # a submodule, which has no commondir and is its own project
-            main = common.parent if common.name == ".git" else common
-            return main / config.relative_to(folder)
-    return config

@@ -13,6 +13,7 @@ import msgspec
 
 from opscli.config.location import Location
 from opscli.errors import Invalid, Refused
+from opscli.principal import Principal
 from opscli.safety.access import ReadAccess
 from opscli.safety.ledger import transaction
 
@@ -36,6 +37,7 @@ class Approval:
     decided_by: str | None
     note: str | None
     shown: Mapping[str, Any]  # what the approver reads
+    passkey: str | None  # with which it was granted, on a team server
 
 
 def _approval(row: sqlite3.Row) -> Approval:
@@ -73,6 +75,12 @@ def newest_first(location: Location) -> list[Approval]:
         )
 
 
+def waiting(location: Location) -> list[Approval]:
+    with transaction(location) as ledger:
+        query = "SELECT * FROM approvals WHERE state = 'pending' AND expires > ? ORDER BY requested"
+        return list(map(_approval, ledger.execute(query, [time.time()])))
+
+
 def open_for(access: ReadAccess, plan_id: str) -> Approval | None:
     """This caller's live request for the plan. A denial stands until the request would expire."""
     with transaction(access.location) as ledger:
@@ -100,21 +108,21 @@ def file_request(
                 return existing, False
             ledger.execute("UPDATE approvals SET expires = ? WHERE id = ?", [now, existing.id])
         ledger.execute("DELETE FROM approvals WHERE expires < ?", [now - HISTORY_SECONDS])
-        (waiting,) = ledger.execute(
+        (pending,) = ledger.execute(
             "SELECT count(*) FROM approvals"
             " WHERE principal = ? AND state = 'pending' AND expires > ?",
             [caller.principal.key, now],
         ).fetchone()
-        if waiting >= PENDING_PER_REQUESTER and not granted:
+        if pending >= PENDING_PER_REQUESTER and not granted:
             raise Refused(
                 "too_many_requests",
-                f"{waiting} of your requests are already waiting.",
+                f"{pending} of your requests are already waiting.",
                 "Have a person grant or deny them: opscli approvals list",
             )
         approval_id = os.urandom(5).hex()
         state, decided_by = ("granted", caller.user) if granted else ("pending", None)
         ledger.execute(
-            "INSERT INTO approvals VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, NULL, ?)",
+            "INSERT INTO approvals VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, NULL, ?, NULL)",
             [
                 *(approval_id, plan_id, access.env.name, caller.principal.key, caller.user, now),
                 *(now + access.policy.approvals.expire, state, decided_by),
@@ -140,11 +148,31 @@ def decide(access: ReadAccess, approval_id: str, state: Literal["granted", "deni
         withdrawable: tuple[State, ...] = ("granted", "started") if state == "denied" else ()
         require_state(_by_id(ledger, approval_id), "pending", *withdrawable)
         expires = time.time() + access.policy.approvals.expire
+        who = access.caller.principal
         ledger.execute(
-            "UPDATE approvals SET state = ?, decided_by = ?, note = ?, expires = ? WHERE id = ?",
-            [state, access.caller.user, access.options.reason, expires, approval_id],
+            "UPDATE approvals SET state = ?, decided_by = ?, passkey = ?, note = ?, expires = ?"
+            " WHERE id = ?",
+            [state, who.name, who.passkey, access.options.reason, expires, approval_id],
         )
         return _by_id(ledger, approval_id)
+
+
+def end_those_of(access: ReadAccess, member: Principal) -> list[str]:
+    """Lets a team member's open requests expire now, and the grants they gave that still stand."""
+    now = time.time()
+    theirs = (
+        "state IN ('pending', 'granted', 'started') AND expires > ?"
+        " AND (principal = ? OR (decided_by = ? AND passkey IS NOT NULL))"
+    )
+    values = [now, member.key, member.name]
+    with transaction(access.location) as ledger:
+        ended = ledger.execute(f"SELECT id FROM approvals WHERE {theirs}", values).fetchall()
+        ledger.execute(f"UPDATE approvals SET expires = ? WHERE {theirs}", [now, *values])
+    return [row["id"] for row in ended]
+
+
+def link_to(server: str, approval_id: str) -> str:
+    return f"{server}/requests/{approval_id}"
 
 
 def use(access: ReadAccess, approval_id: str, *, resumable: bool) -> None:

@@ -45,6 +45,7 @@ _FORMAT_2 = (
     """INSERT INTO approvals SELECT id, plan, env, 'account:' || uid, requester, requested,
         expires, state, decided_by, note, shown FROM old_approvals""",
     "DROP TABLE old_approvals",
+    "ALTER TABLE approvals ADD COLUMN passkey TEXT",
     "CREATE INDEX approvals_by_plan ON approvals (plan)",
     "ALTER TABLE idempotency_keys RENAME TO old_keys",
     """CREATE TABLE idempotency_keys (

@@ -1,0 +1,1 @@
+"""Who may use a team server: sign-in, tokens, passkeys, and the approval page."""
