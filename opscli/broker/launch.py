@@ -10,9 +10,10 @@ from opscli.broker import address
 LOCK = LIFELINE = 3
 LISTENER = 4
 
-# It must load the very package that the client did, wherever the client found it.
+# It must load the very package that the client did, wherever the client found it. It starts its
+# own session, because some builds of Python have no `setsid` in posix_spawn.
 _BOOTSTRAP = (
-    "import sys; sys.argv[1] in sys.path or sys.path.insert(0, sys.argv[1]); "
+    "import os, sys; os.setsid(); sys.argv[1] in sys.path or sys.path.insert(0, sys.argv[1]); "
     "from opscli.entry import resident; resident(*sys.argv[2:])"
 )
 
@@ -35,7 +36,7 @@ def start_helper(path: str, variables: dict[bytes, bytes], *, replace: bool) -> 
             spawn("helper", path, kept, {LOCK: lock})
         finally:
             os.close(lock)
-    except OSError:
+    except Exception:
         pass  # the call runs as well without a helper
 
 
@@ -66,7 +67,6 @@ def spawn(role: str, path: str, variables: dict[bytes, bytes], given: dict[int, 
                 *[(os.POSIX_SPAWN_OPEN, each, os.devnull, os.O_RDWR, 0) for each in range(3)],
                 *[(os.POSIX_SPAWN_DUP2, each, to) for to, each in copies.items()],
             ],
-            setsid=True,
             setsigmask=(),
         )
     finally:
