@@ -1,10 +1,12 @@
 """`policy show`, `policy diff` and `policy trust`."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import Any
 
 import msgspec
 
+from opscli.admin.rights_changes import described, rights_changes
 from opscli.config.location import Location
 from opscli.errors import Invalid, Refused
 from opscli.safety import trust
@@ -49,8 +51,14 @@ def plan_diff(access: ReadAccess) -> Plan:
     def diff(access: ReadAccess) -> Result:
         location, project = access.location, access.trusted
         old = project.snapshot.files if project else {}
+        rights = []
         try:
-            new = trust.take_snapshot(location, None).files
+            snapshot = trust.take_snapshot(location, None)
+            profile = project.manifest.profile if project else None
+            new, rights = (
+                snapshot.files,
+                _rights(access, location, replace(snapshot, profile=profile)),
+            )
         except Invalid as fault:
             access.warn(f"These files cannot be trusted as they are. {fault.message}")
             live = {name: read_live(location, name) for name in old}
@@ -61,7 +69,8 @@ def plan_diff(access: ReadAccess) -> Plan:
         changes = trust.changes(location, old, new, show_all=False)
         headline = f"{counted(len(changes), 'file')} not trusted." if changes else "No changes."
         data = {"trusted": project is not None, "drifted": bool(changes), "changes": changes}
-        return Result(data, listing="changes", headline=headline, text=list(_lines(changes)))
+        text = list(_lines(changes, rights))
+        return Result(data | {"rights": rights}, listing="changes", headline=headline, text=text)
 
     return reading("Compare the files with the trusted snapshot", "policy", diff)
 
@@ -72,6 +81,7 @@ def plan_trust(access: ReadAccess, yes: bool, profile: str | None) -> Plan:
     for warning in trust.check_patterns(snapshot, access.commands):
         access.warn(warning)
     changes = _changes(access, location, snapshot, show_all=False)
+    rights = _rights(access, location, snapshot)
 
     def run(access: WriteAccess) -> Result:
         from opscli.agents.check import stale_installations
@@ -97,22 +107,26 @@ def plan_trust(access: ReadAccess, yes: bool, profile: str | None) -> Plan:
         changed = [change["file"] for change in changes]
         data = {"trusted": sorted(snapshot.files), "changed": changed, "profile": profile}
         headline = f"Trusted {counted(len(snapshot.files), 'file')}."
-        return Result(data, headline=headline, text=[], audit={"digest": snapshot.digest, **data})
+        return Result(
+            data | {"rights": rights},
+            headline=headline,
+            text=list(described(rights)) if yes else [],
+            audit={"digest": snapshot.digest, **data},
+        )
 
     return WritePlan(
         steps=[Step(f"Trust {name}", name, "write") for name in sorted(snapshot.files)],
         because="Trusting files decides what opscli may do",
         identity={"digest": snapshot.digest},
-        details={"changes": changes},
+        details={"changes": changes, "rights": rights},
         run=run,
     )
 
 
 def offer_trust(access: ReadAccess, location: Location, snapshot: Snapshot) -> bool:
     """Shows a person what would change, and asks."""
-    lines = list(_lines(_changes(access, location, snapshot, show_all=True))) or [
-        "No file changed."
-    ]
+    changes = _changes(access, location, snapshot, show_all=True)
+    lines = list(_lines(changes, _rights(access, location, snapshot))) or ["No file changed."]
     before = access.trusted.manifest.profile if access.trusted else None
     if snapshot.profile != before:
         lines.append(
@@ -126,12 +140,23 @@ def offer_trust(access: ReadAccess, location: Location, snapshot: Snapshot) -> b
 def _changes(
     access: ReadAccess, location: Location, snapshot: Snapshot, *, show_all: bool
 ) -> list[dict[str, Any]]:
-    same_project = access.trusted and access.trusted.location == location
-    old = access.project.snapshot.files if same_project else {}
-    return trust.changes(location, old, snapshot.files, show_all=show_all)
+    old = _trusted_at(access, location)
+    return trust.changes(location, old.files if old else {}, snapshot.files, show_all=show_all)
 
 
-def _lines(changes: Sequence[dict[str, Any]]) -> Iterator[str]:
+def _rights(access: ReadAccess, location: Location, snapshot: Snapshot) -> list[dict[str, Any]]:
+    return rights_changes(_trusted_at(access, location), snapshot, access.commands)
+
+
+def _trusted_at(access: ReadAccess, location: Location) -> Snapshot | None:
+    project = access.trusted
+    return project.snapshot if project and project.location == location else None
+
+
+def _lines(changes: Sequence[dict[str, Any]], rights: Sequence[dict[str, Any]]) -> Iterator[str]:
     for change in changes:
         yield f"== {change['file']} ({change['change']})"
         yield from change["diff"]
+    if rights:
+        yield "== What may be done"
+        yield from described(rights)

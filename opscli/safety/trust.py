@@ -69,6 +69,11 @@ def check_patterns(snapshot: Snapshot, commands: Mapping[str, Command]) -> list[
     warnings = []
     for file in filter(is_policy_file, snapshot.files):
         policy = parse_policy(snapshot.files[file], file)
+        if not (policy.read.allow or policy.read.default):
+            warnings.append(
+                f"{file} allows no read. To start from a shipped policy, make its first line "
+                'extends = "default" (or "production", or "read-only").'
+            )
         for key, pattern in _patterns(policy):
             verb, _, target = pattern.partition(":")
             if not matching(verbs, verb):

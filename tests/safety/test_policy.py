@@ -40,3 +40,26 @@ def test_the_shipped_policies():
         "default": ["ask"] * 6,
         "production": ["approve"] * 5 + ["ask"],
     }
+
+
+def test_a_policy_can_extend_a_shipped_one_key_by_key(shop):
+    shop.write("policies/production.toml", 'extends = "production"\n[read]\nhide = ["orders.note"]')
+    (change,) = shop.trust().data["rights"]
+    assert change == {"env": "prod", "what": "read.hide", "before": [], "after": ["orders.note"]}
+    read = shop.call("db", "query", "--env", "prod", "SELECT * FROM orders WHERE id = 1")
+    assert read.data["rows"] == [[1, 0, "***"]]
+    for verb in ("db.query", "services.stop"):
+        assert shop.call("can", verb, "--env", "prod").data["write"] == "approve"
+
+    shop.write("policies/production.toml", 'extends = "prodution"')
+    assert "production" in shop.call("--write", "policy", "trust", "--yes").error["hint"]
+
+
+def test_trust_shows_that_a_policy_with_no_rules_takes_every_right_away(shop):
+    shop.write("policies/default.toml", '[read]\nhide = ["orders.note"]')
+    lost = {"env": "dev", "what": "read", "before": "allow", "after": "deny", "commands": ["*"]}
+    assert lost in shop.call("policy", "diff").data["rights"]
+    screen = shop.terminal("--write", "policy", "trust", answers=["y"]).stdout
+    assert "dev: read *: deny (was allow)" in screen.partition("Trust them?")[0]
+    assert "dev: write *: deny (was ask)" in screen
+    assert "extends" in screen
