@@ -6,7 +6,7 @@ from dataclasses import asdict, dataclass
 from itertools import product
 from typing import Literal
 
-from opscli.agents.install import HOSTS, AgentHost, read_host_file, skill_text
+from opscli.agents.install import HOSTS, AgentHost, host_files, read_host_file, skill_text
 from opscli.agents.rules import Rule, derive_rules
 from opscli.config.foreign import mcp_servers, plaintext_keys
 from opscli.errors import Failed, Invalid
@@ -15,14 +15,13 @@ from opscli.safety.plan import Plan, Result, reading
 from opscli.safety.project import Snapshot
 from opscli.wording import counted, listed
 
-MCP_FILES = (
-    *(".mcp.json", ".cursor/mcp.json", ".vscode/mcp.json", ".codex/config.toml"),
-    *("~/.claude.json", "~/.cursor/mcp.json", "~/.codex/config.toml"),
-)
+EDITORS_MCP_FILES = (".cursor/mcp.json", ".vscode/mcp.json", "~/.cursor/mcp.json")
 WAYS_AROUND = (
     *("mysql", "mariadb", "mysqldump", "mycli", "psql", "pg_dump", "pgcli", "sqlite3"),
     *("ssh", "scp", "sftp", "keyring", "secret-tool", "security"),
+    *("kubectl", "helm", "docker", "docker-compose", "podman"),
 )
+_INSTALL = "opscli --write agent install --host {}"
 
 
 @dataclass(frozen=True)
@@ -36,6 +35,8 @@ class Finding:
 def plan_check(access: ReadAccess) -> Plan:
     def run(access: ReadAccess) -> Result:
         found = findings(access)
+        if access.caller.separate_account:
+            access.warn("A broker sees only the usual files in this folder, and none in your home.")
         data = {"findings": list(map(asdict, found)), "total": len(found)}
         if not found:
             return Result(data, listing="findings", headline="Nothing to mend.", text=[])
@@ -48,14 +49,16 @@ def plan_check(access: ReadAccess) -> Plan:
 
 def findings(access: ReadAccess) -> list[Finding]:
     rules = derive_rules(access.commands, access.project.snapshot)
-    in_use = {
-        name: host
+    in_use = [
+        name
         for name, host in HOSTS.items()
-        if any(_has(access, file) for file in (host.RULES_FILE, host.OTHER_RULES_FILES[0]))
-    }
+        if any(_has(access, file) for file in _project_rules(access, host))
+    ]
     found = list(_passwords(access))
-    for name, host in (in_use or {"claude": HOSTS["claude"]}).items():
-        found += _host_findings(access, name, host, rules)
+    for name, host in HOSTS.items():
+        if name in (in_use or ["claude"]):
+            found += _installation_findings(access, name, host, rules)
+        found += _rule_findings(access, name, host, rules)
     return sorted(found, key=lambda finding: finding.severity)
 
 
@@ -78,19 +81,26 @@ def _has(access: ReadAccess, file: str) -> bool:
         return True
 
 
-def _host_findings(
+def _project_rules(access: ReadAccess, host: AgentHost) -> list[str]:
+    """A host may be started anywhere from the working directory up to the repository's top."""
+    root, folders = access.location.root, [""]
+    if not access.caller.separate_account:
+        above = [access.caller.cwd.resolve(), *access.caller.cwd.resolve().parents]
+        top = next((folder for folder in above if (folder / ".git").exists()), root)
+        inside = [folder for folder in above if folder.is_relative_to(top) and folder != root]
+        folders += [f"{os.path.relpath(folder, root)}/" for folder in inside]
+    patterns = (f"{folder}{name}" for folder in folders for name in host.PROJECT_RULES)
+    return [file for pattern in patterns for file in host_files(access, pattern)]
+
+
+def _installation_findings(
     access: ReadAccess, name: str, host: AgentHost, rules: Sequence[Rule]
 ) -> Iterator[Finding]:
-    install = f"opscli --write agent install --host {name}"
-    texts = {}
-    for file in (host.RULES_FILE, *host.OTHER_RULES_FILES):
-        try:
-            host.parse(text := read_host_file(access, file), file)
-            texts[file] = text
-        except Invalid as error:
-            yield Finding("critical", file, error.message, error.hint)
-
-    installed = texts.get(host.RULES_FILE, "")
+    install = _INSTALL.format(name)
+    try:
+        host.parse(installed := read_host_file(access, host.RULES_FILE), host.RULES_FILE)
+    except Invalid:
+        installed = ""
     if not host.is_installed(installed):
         yield Finding("warning", host.RULES_FILE, "opscli's rules are missing.", install)
     elif host.merge(installed, rules) != installed:
@@ -98,6 +108,22 @@ def _host_findings(
         yield Finding("warning", host.RULES_FILE, problem, install)
     elif read_host_file(access, host.SKILL_FILE).replace("\r\n", "\n") != skill_text():
         yield Finding("warning", host.SKILL_FILE, "The skill is missing or stale.", install)
+
+
+def _rule_findings(
+    access: ReadAccess, name: str, host: AgentHost, rules: Sequence[Rule]
+) -> Iterator[Finding]:
+    install = _INSTALL.format(name)
+    patterns = host.machine_rules(access.caller.environ)
+    machine = [file for pattern in patterns for file in host_files(access, pattern)]
+    texts = {}
+    for file in dict.fromkeys([*_project_rules(access, host), *machine]):
+        try:
+            if text := read_host_file(access, file):
+                host.parse(text, file)
+                texts[file] = text
+        except Invalid as error:
+            yield Finding("critical", file, error.message, error.hint)
 
     own_lines = [line for file, text in texts.items() for line in host.allowed_lines(text, file)]
     launchers = {"", *(line.partition("opscli")[0] for line in own_lines if "opscli" in line)}
@@ -123,7 +149,8 @@ def _host_findings(
 
 
 def _passwords(access: ReadAccess) -> Iterator[Finding]:
-    for file in MCP_FILES:
+    files = [file for host in HOSTS.values() for file in host.mcp_settings(access.caller.environ)]
+    for file in (*files, *EDITORS_MCP_FILES):
         try:
             servers = mcp_servers(read_host_file(access, file), file)
         except Invalid as error:

@@ -13,7 +13,16 @@ from opscli.errors import Invalid
 
 RULES_FILE = ".claude/settings.json"
 SKILL_FILE = ".claude/skills/opscli/SKILL.md"
-OTHER_RULES_FILES = (".claude/settings.local.json", "~/.claude/settings.json")
+PROJECT_RULES = (RULES_FILE, ".claude/settings.local.json")
+
+_MANAGED = ("/etc/claude-code", "/Library/Application Support/ClaudeCode")
+# Saved rows and stored plans hold hidden values. The rules are shared through the repository, so
+# they name no one's home.
+_PRIVATE_FOLDERS = [
+    rule
+    for folder in ("undo", "ledger")
+    for rule in (f"Read(//**/opscli/projects/*/{folder}/**)", f"Bash(*opscli/projects/*/{folder}*)")
+]
 
 Permissions = Mapping[HostVerdict, Sequence[str]]
 
@@ -28,6 +37,16 @@ class _Settings(msgspec.Struct):
     permissions: _Permissions = msgspec.field(default_factory=_Permissions)
 
 
+def machine_rules(environ: Mapping[str, str]) -> list[str]:
+    names = ("managed-settings.json", "managed-settings.d/*.json")
+    managed = [f"{folder}/{name}" for folder in _MANAGED for name in names]
+    return [f"{environ.get('CLAUDE_CONFIG_DIR') or '~/.claude'}/settings.json", *managed]
+
+
+def mcp_settings(environ: Mapping[str, str]) -> list[str]:
+    return [".mcp.json", f"{environ.get('CLAUDE_CONFIG_DIR') or '~'}/.claude.json"]
+
+
 def _spelled(rule: Rule) -> list[str]:
     line = " ".join(["opscli", *rule.prefix])
     if rule.verdict == "allow":  # never a wildcard inside: SQL could supply the rest
@@ -38,10 +57,12 @@ def _spelled(rule: Rule) -> list[str]:
 
 
 def permissions(rules: Sequence[Rule]) -> dict[HostVerdict, list[str]]:
-    return {
+    spelled = {
         verdict: [text for rule in rules if rule.verdict == verdict for text in _spelled(rule)]
         for verdict in HOST_VERDICTS
     }
+    spelled["deny"] += _PRIVATE_FOLDERS
+    return spelled
 
 
 def render(rules: Sequence[Rule]) -> str:

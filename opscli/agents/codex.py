@@ -10,7 +10,7 @@ from opscli.errors import Invalid
 
 RULES_FILE = ".codex/rules/opscli.rules"
 SKILL_FILE = ".agents/skills/opscli/SKILL.md"
-OTHER_RULES_FILES = (".codex/rules/default.rules", "~/.codex/rules/default.rules")
+PROJECT_RULES = (RULES_FILE, ".codex/rules/default.rules", ".codex/rules/*.rules")
 
 _DECISIONS: dict[HostVerdict, str] = {"allow": "allow", "ask": "prompt", "deny": "forbidden"}
 _BEGIN, _END = "# opscli: begin", "# opscli: end"
@@ -18,6 +18,18 @@ _BEGIN, _END = "# opscli: begin", "# opscli: end"
 _LAUNCHERS: list[list[object]] = [[["python", "python3"], "-m"], [["uv", "poetry", "pipx"], "run"]]
 
 _Pattern = list[list[str]]  # for each word, its alternatives
+
+
+def machine_rules(environ: Mapping[str, str]) -> list[str]:
+    return [f"{folder}/rules/*.rules" for folder in (_home(environ), "/etc/codex")]
+
+
+def mcp_settings(environ: Mapping[str, str]) -> list[str]:
+    return [".codex/config.toml", f"{_home(environ)}/config.toml"]
+
+
+def _home(environ: Mapping[str, str]) -> str:
+    return environ.get("CODEX_HOME") or "~/.codex"
 
 
 def render(rules: Sequence[Rule]) -> str:

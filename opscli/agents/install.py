@@ -22,7 +22,13 @@ class AgentHost(Protocol):
     SKILL_FILE: str
 
     @property
-    def OTHER_RULES_FILES(self) -> Sequence[str]: ...
+    def PROJECT_RULES(self) -> Sequence[str]:
+        """What it loads from each folder of a repository. A file's own name may be a glob."""
+
+    def machine_rules(self, environ: Mapping[str, str]) -> list[str]:
+        """The same, for the user's own rules and an administrator's."""
+
+    def mcp_settings(self, environ: Mapping[str, str]) -> list[str]: ...
 
     def render(self, rules: Sequence[Rule]) -> str: ...
 
@@ -51,16 +57,30 @@ def skill_text() -> str:
     return shipped("skills/SKILL.md").read_text(encoding="utf-8")
 
 
-def read_host_file(access: ReadAccess, name: str) -> str:
-    """A file in the project, or under `~/`. A missing one is empty."""
+def host_files(access: ReadAccess, pattern: str) -> list[str]:
+    """The names that `pattern` stands for. A broker's own folders say nothing of the caller's."""
+    folder, _, name = pattern.rpartition("/")
+    if "*" not in name:
+        return [pattern]
+    path = None if access.caller.separate_account else _path_of(access, folder)
+    return [f"{folder}/{each.name}" for each in sorted(path.glob(name))] if path else []
+
+
+def _path_of(access: ReadAccess, name: str) -> Path | None:
     caller = access.caller
-    path = Path(name) if caller.separate_account else access.location.root / name
+    if caller.separate_account:
+        return None if name.startswith(("~/", "/")) else Path(name)
     if name.startswith("~/"):
-        if caller.separate_account or "HOME" not in caller.environ:
-            return ""
-        path = Path(caller.environ["HOME"], name[2:])
+        return Path(caller.environ["HOME"], name[2:]) if "HOME" in caller.environ else None
+    return access.location.root / name
+
+
+def read_host_file(access: ReadAccess, name: str) -> str:
+    """A file in the project, under `~/` or elsewhere. A missing one is empty."""
+    if (path := _path_of(access, name)) is None:
+        return ""
     try:
-        file = caller.open(str(path))
+        file = access.caller.open(str(path))
     except Invalid:
         return ""
     with file:

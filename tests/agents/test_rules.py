@@ -1,12 +1,14 @@
 import json
 import re
 import subprocess
+from fnmatch import fnmatch
 from pathlib import Path
 
 import pytest
 
 from opscli.commands.table import all_commands
 from opscli.safety.project import shipped_policies
+from tests.support.shop import FIX
 
 CODEX = Path.home() / ".cache/opscli-tests/codex/node_modules/.bin/codex"
 POLICIES = {
@@ -140,6 +142,9 @@ def test_a_settings_file_that_is_not_valid_is_left_alone(fleet, text):
         ("Bash(mysql:*)", "mysql"),
         ("Bash(/usr/bin/psql -h db *)", "psql"),
         ("Bash(ssh web1 *)", "ssh"),
+        ("Bash(kubectl get *)", "kubectl"),
+        ("Bash(helm:*)", "helm"),
+        ("Bash(docker compose *)", "docker"),
         ("Bash", "around opscli"),
     ],
 )
@@ -147,6 +152,39 @@ def test_check_finds_rules_that_undo_the_guard(fleet, rule, problem):
     fleet.write(".claude/settings.local.json", json.dumps({"permissions": {"allow": [rule]}}))
     found = fleet.call("agent", "check").data["findings"]
     assert any(rule in each["subject"] and problem in each["problem"] for each in found)
+
+
+@pytest.mark.parametrize(
+    ("file", "variable"),
+    [
+        (".codex/rules/team.rules", None),
+        ("../.codex/rules/team.rules", None),
+        ("../.claude/settings.json", None),
+        ("../home/.codex/rules/mine.rules", None),
+        ("../moved/rules/mine.rules", "CODEX_HOME"),
+        ("../moved/settings.json", "CLAUDE_CONFIG_DIR"),
+    ],
+)
+def test_check_reads_every_file_that_a_host_loads(fleet, file, variable):
+    (fleet.root.parent / ".git").mkdir()
+    fleet.environ |= {variable: str(fleet.root.parent / "moved")} if variable else {}
+    claude = json.dumps({"permissions": {"allow": ["Bash(psql *)"]}})
+    fleet.write(file, claude if file.endswith(".json") else 'prefix_rule(pattern=["psql"])')
+    found = fleet.call("agent", "check").data["findings"]
+    assert any(Path(file).name in each["subject"] and "psql" in each["problem"] for each in found)
+
+
+def test_the_rules_deny_reading_saved_rows_and_stored_plans(shop):
+    assert shop.call("db", "query", "--dry-run", FIX).code == 0
+    assert shop.call("--write", "db", "query", "--env", "dev", FIX).code == 0
+    permissions = shop.call("agent", "rules", "--host", "claude").json["permissions"]
+    globs = [rule[6:-1] for rule in permissions["deny"] if rule.startswith("Read(//")]
+    for folder in ("undo", "ledger"):
+        files = [each for each in shop.state.glob(f"*/*/*/{folder}/**/*") if each.is_file()]
+        assert files
+        for file in files:
+            assert any(fnmatch(file, glob) for glob in globs)
+            assert claude_verdict(permissions, f"cat {file}") == "deny"
 
 
 def test_check_finds_plaintext_passwords_without_showing_them(fleet):
