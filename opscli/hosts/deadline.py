@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable
 from contextvars import ContextVar
 
+from opscli import cancellation
 from opscli.errors import Interrupted
 from opscli.units import Duration
 
@@ -28,7 +29,7 @@ class Deadline:
         """How long to block before asking again; 0 when time is up. Raises Interrupted."""
         if any(signal.is_set() for signal in stop_signals.get()):
             raise Interrupted("interrupted", "Interrupted.", "Run it again.")
-        return min(self.left, _GLANCE)
+        return cancellation.glance(min(self.left, _GLANCE))
 
     def wait(self, ready: Callable[[float], object]) -> bool:
         """Calls `ready`, which blocks for at most the seconds given, until true or time is up."""

@@ -8,6 +8,7 @@ from typing import Any
 
 import msgspec
 
+from opscli.cancellation import glance
 from opscli.errors import Interrupted, Refused
 from opscli.safety import approvals
 from opscli.safety.access import ReadAccess
@@ -80,7 +81,7 @@ def _wait(access: ReadAccess, approval: Approval) -> Approval:
         while approval.state == "pending" and time.monotonic() < deadline:
             waiting = f"waiting for: opscli --write approvals grant {approval.id}"
             access.display.progress("approval", waiting)
-            time.sleep(POLL_SECONDS)
+            time.sleep(glance(POLL_SECONDS))
             approval = approvals.find(access.location, approval.id)
     except KeyboardInterrupt:
         raise Interrupted(

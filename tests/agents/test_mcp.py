@@ -1,12 +1,15 @@
 import json
+from functools import partial
 
 import anyio
 import mcp_types as types
 import pytest
 from mcp import Client, StdioServerParameters
 
+from tests.support.databases import series
 from tests.support.project import OPSCLI
 from tests.support.shop import FIX, fixes
+from tests.support.waiting import eventually
 
 MODES = {"2025-11-25": "legacy", "2026-07-28": "2026-07-28"}
 WRITE = {"verb": "query", "env": "dev", "sql": FIX}
@@ -72,7 +75,7 @@ def test_without_write_it_serves_reads_and_nothing_else(shop, protocol):
 @pytest.mark.parametrize("protocol", MODES)
 def test_each_write_takes_its_own_yes(shop, protocol):
     no = types.ElicitResult(action="accept", content={"confirm": False})
-    answers, questions = [types.ElicitResult(action="decline"), no, YES, YES], []
+    answers, questions = [types.ElicitResult(action="decline"), no, YES], []
 
     async def answer(_, asked):
         questions.append(asked.message)
@@ -121,6 +124,52 @@ def test_a_confirmation_cannot_be_replayed_moved_or_made_up(shop):
 
     drive(shop, scenario, write=True, answer=answer)
     assert fixes(shop) == 1
+
+
+def test_a_write_that_needs_a_grant_asks_for_that_alone(shop):
+    async def answer(*_):
+        raise AssertionError("a yes here would not let it run")
+
+    async def scenario(client):
+        write = WRITE | {"env": "prod"}
+        assert await call(client, "db_write", **write) == "approval_required"
+        request = shop.audit_records()[-1]["approval"]
+        assert shop.terminal("--write", "approvals", "grant", request, answers=["prod"]).code == 0
+        assert (await call(client, "db_write", **write))["affected"] == 1
+
+    drive(shop, scenario, write=True, answer=answer)
+    assert fixes(shop, "prod") == 1
+
+
+@pytest.mark.parametrize("protocol", MODES)
+def test_a_cancelled_call_stops_its_statement(project, database, protocol):
+    project.configure(database.inventory())
+    endless = {
+        "postgresql": "SELECT count(*) AS endless FROM (SELECT generate_series(1, 1e12)) numbers",
+        "sqlite": "WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n) "
+        "SELECT count(*) FROM n",
+    }.get(database.engine, "SELECT count(*) AS endless FROM many a, many b, many c, many d")
+    database.run(f"CREATE TABLE many AS {series(database.engine, 10_000)}")
+    on_server = database.engine != "sqlite"
+
+    def running():
+        return database.is_running("endless")
+
+    async def scenario(client):
+        async with anyio.create_task_group() as group:
+            group.start_soon(partial(call, client, "db", verb="query", sql=endless, timeout="2m"))
+            await anyio.to_thread.run_sync(eventually, running) if on_server else await anyio.sleep(
+                1
+            )
+            group.cancel_scope.cancel()
+        await anyio.to_thread.run_sync(
+            eventually, lambda: project.audit_records()[-1].get("outcome") == "interrupted"
+        )
+        if on_server:
+            eventually(lambda: not running())
+        assert (await call(client, "db", verb="query", sql="SELECT 1"))["rows"] == [[1]]
+
+    drive(project, scenario, protocol=protocol)
 
 
 def test_a_client_that_cannot_ask_needs_a_grant(shop):

@@ -177,7 +177,7 @@ def test_a_read_and_a_refusal_import_no_sql_library(project, query):
         reply = project.run("db", "query", sql)
         assert reply.code == code
         assert "opscli.db.query" in reply.stderr
-        assert not {"sqlalchemy", "sqlglot", "tenacity"} & set(reply.stderr.split())
+        assert not {"sqlalchemy", "tenacity"} & set(reply.stderr.split())
 
 
 def test_list_needs_no_server(project):

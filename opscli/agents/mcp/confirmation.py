@@ -32,6 +32,9 @@ def question(dry_run: Mapping[str, Any], statement: str | None) -> str:
     lines = [f"Write to {dry_run.get('env')}?", *(f"- {each['summary']}" for each in data["steps"])]
     if data.get("affected") is not None:
         lines.append(f"Rows affected: {data['affected']}")
+    if isinstance(undo := data.get("undo"), dict):
+        lines.append("It can be undone." if undo.get("possible") else "It cannot be undone.")
+    lines += [f"Warning: {warning}" for warning in dry_run.get("warnings", ())]
     lines.append(data["command"])
     if statement and statement not in data["command"]:
         lines.append(statement)

@@ -1,6 +1,7 @@
 """`mcp serve`. Each tool call is a command line, and passes through the gate like any other."""
 
 import io
+import threading
 from dataclasses import replace
 from typing import Any
 
@@ -17,6 +18,7 @@ from opscli.agents.mcp import stdio
 from opscli.agents.mcp.confirmation import Confirmations, Context, can_ask, question
 from opscli.agents.mcp.tools import Tool, argv_of, tools_of
 from opscli.caller import Prompt
+from opscli.cancellation import interrupted_by
 from opscli.errors import OpsError, unknown_name
 from opscli.pool import close_idle, keep_connections
 from opscli.safety.access import ReadAccess, WriteAccess
@@ -26,6 +28,7 @@ from opscli.safety.redaction import redact_sql
 
 Answer = types.CallToolResult | types.InputRequiredResult
 
+_WIND_DOWN_SECONDS = 10
 SKILL, CAPABILITIES = "opscli://skill", "opscli://capabilities"
 TRIAGE = """\
 Find the cause of this incident{where} with opscli's read tools: {symptom}
@@ -107,7 +110,22 @@ class _Handlers:
             interface="mcp",
             prompt=prompt,
         )
-        code = await anyio.to_thread.run_sync(self._access.call, argv, caller)
+        cancelled, ended = threading.Event(), threading.Event()
+
+        def call() -> int:
+            try:
+                with interrupted_by(cancelled):
+                    return self._access.call(argv, caller)
+            finally:
+                ended.set()
+
+        try:
+            code = await anyio.to_thread.run_sync(call, abandon_on_cancel=True)
+        except anyio.get_cancelled_exc_class():
+            cancelled.set()
+            with anyio.CancelScope(shield=True):  # its outcome is recorded before the server ends
+                await anyio.to_thread.run_sync(ended.wait, _WIND_DOWN_SECONDS)
+            raise
         return code != 0, printed.getvalue().decode().rstrip("\n")
 
     async def _list_tools(self, _: Context, __: object) -> types.ListToolsResult:
@@ -147,6 +165,8 @@ class _Handlers:
             shown = msgspec.json.decode(text)
             if "policy" not in shown["data"]:  # it only reads
                 return _answer(*await self._run(argv_of(command, values, write=False)))
+            if shown["data"]["policy"] == "approve":  # the grant is the person's yes
+                return _answer(*await self._run(argv_of(command, values, write=True)))
             plan = values.get("plan") or shown["data"]["plan"]
             message = question(shown, redact_sql(str(values.get("sql", ""))))
             answer = await self._confirmations.ask(context, call, plan, message)
