@@ -127,7 +127,7 @@ class Worker:
         said = {os.fsdecode(name): os.fsdecode(value) for name, value in request.variables.items()}
         return ServedCaller(
             cwd=Path.cwd(),
-            environ=os.environ,
+            environ=dict(os.environ),  # a thread that outlives this call must not see the next's
             principal=Principal.of_account(self._uid, said),
             stdin=open(stdin, "rb", closefd=False),
             stdout=open(stdout, "wb", closefd=False),
