@@ -7,10 +7,12 @@ as a whole, and cannot leave a result without draining it.
 import re
 import socket
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from time import monotonic
 
 from pymysql.constants import FIELD_TYPE, SERVER_STATUS
 
+from opscli.cancellation import glance
 from opscli.db.engines.link import CHUNK_BYTES, row_too_large
 from opscli.db.session import ROW_BYTES, Cell, Column, Kind, Row, SqlError, Stream
 from opscli.db.values import decoded
@@ -56,7 +58,7 @@ class Wire:
         body = bytes([command]) + payload
         for number, start in enumerate(range(0, len(body) + 1, _FULL_PACKET)):
             part = body[start : start + _FULL_PACKET]
-            self._set_timeout()
+            self._socket.settimeout(self._left())
             self._socket.sendall(len(part).to_bytes(3, "little") + bytes([number]) + part)
 
     def reply(self) -> Stream:
@@ -141,8 +143,7 @@ class Wire:
         if missing > 0:
             parts = [self._buffer[self._at :]]
             while missing > 0:
-                self._set_timeout()
-                parts.append(self._socket.recv(CHUNK_BYTES))
+                parts.append(self._receive())
                 if not parts[-1]:
                     raise ConnectionError("closed by the server")
                 missing -= len(parts[-1])
@@ -150,11 +151,16 @@ class Wire:
         self._at += count
         return self._buffer[self._at - count : self._at]
 
-    def _set_timeout(self) -> None:
-        left = self.deadline - monotonic()
-        if left <= 0:
+    def _receive(self) -> bytes:
+        while True:
+            self._socket.settimeout(glance(self._left()))
+            with suppress(TimeoutError):
+                return self._socket.recv(CHUNK_BYTES)
+
+    def _left(self) -> float:
+        if (left := self.deadline - monotonic()) <= 0:
             raise TimeoutError
-        self._socket.settimeout(left)
+        return left
 
 
 def _number(data: bytes, at: int) -> tuple[int, int]:

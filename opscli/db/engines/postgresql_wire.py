@@ -10,11 +10,11 @@ import select
 import socket
 from collections.abc import Iterator
 from contextlib import suppress
-from time import monotonic
 
 from psycopg.pq import DiagnosticField, ExecStatus
 from psycopg.pq.abc import PGconn, PGresult
 
+from opscli.cancellation import wait_until
 from opscli.db.engines.link import CHUNK_BYTES, row_too_large
 from opscli.db.session import ROW_BYTES, Cell, Column, Kind, Row, SqlError, Stream
 from opscli.db.values import decoded
@@ -36,8 +36,7 @@ _ROWS = (ExecStatus.SINGLE_TUPLE, ExecStatus.TUPLES_OK)
 def wait(descriptor: int, events: int, deadline: float) -> None:
     poller = select.poll()
     poller.register(descriptor, events)
-    left = deadline - monotonic()
-    if left <= 0 or not poller.poll(min(left, 86400) * 1000):
+    if not wait_until(deadline, lambda seconds: poller.poll(min(seconds, 86400) * 1000)):
         raise TimeoutError
 
 

@@ -9,6 +9,7 @@ from queue import Empty, SimpleQueue
 from time import monotonic
 from typing import Any, TypeVar
 
+from opscli.cancellation import glance
 from opscli.db.engines.link import (
     CANCEL_SECONDS,
     CHUNK_BYTES,
@@ -102,7 +103,7 @@ class SqliteLink:
         try:
             self._jobs.put(job)
             try:
-                value, error = self._answers.get(timeout=max(deadline - monotonic(), 0))
+                value, error = self._answer_by(deadline)
             except Empty:
                 self._connection.interrupt()
                 value, error = self._answers.get(timeout=GRACE_SECONDS)
@@ -115,6 +116,12 @@ class SqliteLink:
         if error:
             raise _translated(error, seconds) from error
         return value
+
+    def _answer_by(self, deadline: float) -> tuple[Any, Exception | None]:
+        while (left := deadline - monotonic()) > 0:
+            with suppress(Empty):
+                return self._answers.get(timeout=glance(left))
+        return self._answers.get_nowait()
 
     def begin(self, mode: Mode, seconds: float, deadline: float) -> None:
         def start() -> None:
