@@ -10,6 +10,7 @@ import subprocess
 import tarfile
 import tempfile
 from collections.abc import Callable, Iterator, Mapping
+from functools import partial
 from pathlib import Path
 from typing import IO, BinaryIO, cast
 
@@ -19,6 +20,16 @@ from opscli.errors import Invalid
 # stamp files with the time of unpacking. It is 1980 because zip and wheel builders refuse older.
 _EPOCH = 315619200
 _GIT_SECONDS = 600
+# Resolving a name could otherwise start a file monitor, or fetch what a partial clone lacks.
+_INERT_OPTIONS = ("--no-pager", "--no-replace-objects", "-c", "core.fsmonitor=false")
+_INERT_VARIABLES = {"GIT_NO_LAZY_FETCH": "1", "GIT_ALLOW_PROTOCOL": ""}
+_NO_SETTINGS = {
+    "GIT_CONFIG_GLOBAL": os.devnull,
+    "GIT_CONFIG_NOSYSTEM": "1",
+    "GIT_ATTR_NOSYSTEM": "1",
+}
+# How a file begins in a commit if only a filter can give its content.
+_FILTERED = {b"version https://git-lfs": "Git LFS", b"\0GITCRYPT\0": "git-crypt"}
 
 
 def open_artifact(
@@ -30,7 +41,8 @@ def open_artifact(
     """
     if ref is not None:
         return _spooled(lambda out: _archive_commit(cwd, environ, ref, out))
-    assert path is not None
+    if path is None:
+        raise ValueError("an artifact needs a path or a ref")
     source = cwd / path
     try:
         mode = source.stat().st_mode
@@ -97,43 +109,80 @@ def _not_a_file(path: str) -> Invalid:
 
 
 def _archive_commit(cwd: Path, environ: Mapping[str, str], ref: str, out: IO[bytes]) -> None:
-    def git(folder: Path, *arguments: str, into: IO[bytes] | int = subprocess.PIPE) -> bytes:
-        try:
-            done = subprocess.run(
-                ["git", *arguments],
-                cwd=folder,
-                env=environ,
-                stdin=subprocess.DEVNULL,
-                stdout=into,
-                stderr=subprocess.PIPE,
-                timeout=_GIT_SECONDS,
-            )
-        except (OSError, ValueError, subprocess.TimeoutExpired) as error:
-            raise Invalid(
-                "git_failed", f"Cannot run git: {error}.", "Install git, or use --artifact PATH."
-            ) from error
-        if done.returncode:
-            said = done.stderr.decode(errors="replace").strip()[-300:] or "there is no such commit"
-            raise Invalid(
-                "bad_ref",
-                f"Cannot archive the git ref {ref!r}: {said}.",
-                "Run this inside the repository, with a branch, tag or commit that it has.",
-            )
-        return done.stdout
+    """A repository's settings name programs to run, and no one has trusted them.
 
-    # From a subfolder, git would archive that folder alone.
-    top = cwd / os.fsdecode(git(cwd, "rev-parse", "--show-cdup").strip())
-    found = git(top, "rev-parse", "--verify", "--quiet", "--end-of-options", f"{ref}^{{commit}}")
-    commit = found.decode().strip()
-    for entry in git(top, "ls-tree", "-rz", commit).split(b"\0"):
-        if entry.startswith(b"160000 "):
-            name = os.fsdecode(entry.partition(b"\t")[2])
-            raise Invalid(
-                "bad_ref",
-                f"{ref} has the submodule {name}, which git would leave out of the archive.",
-                "Check it out with its submodules, and deploy that folder with --artifact.",
-            )
-    # Personal settings must not change the bytes.
-    settings = ("tar.umask=022", "core.autocrlf=false", "core.attributesFile=/dev/null")
-    options = [word for setting in settings for word in ("-c", setting)]
-    git(top, *options, "archive", "--format=tar", commit, into=out)
+    So the caller's repository only resolves names. An empty one that borrows its objects does
+    the rest, and no personal setting can change the bytes either.
+    """
+    theirs = partial(_git, ref, cwd, environ)
+    commit = theirs("rev-parse", "--verify", "--quiet", "--end-of-options", f"{ref}^{{commit}}")
+    objects, shallow = (
+        cwd / theirs("rev-parse", "--git-path", name) for name in ("objects", "shallow")
+    )
+    with tempfile.TemporaryDirectory() as folder:
+        empty = Path(folder)
+        variables = {"PATH": environ.get("PATH", os.defpath), "GIT_DIR": folder, **_NO_SETTINGS}
+        hashing = "sha256" if len(commit) == 64 else "sha1"
+        _git(ref, empty, variables, "init", "--bare", "--template=", f"--object-format={hashing}")
+        # For `export-subst`, which may describe the commit by its tags.
+        tags = theirs("for-each-ref", "--format=%(objectname) %(refname)", "refs/tags")
+        (empty / "packed-refs").write_bytes(os.fsencode(f"{tags}\n" if tags else ""))
+        if shallow.is_file():
+            (empty / "shallow").symlink_to(shallow)
+        ours = partial(_git, ref, empty, variables | {"GIT_OBJECT_DIRECTORY": str(objects)})
+        entries = ours("ls-tree", "-rz", commit).split("\0")
+        for entry in entries:
+            if entry.startswith("160000 "):
+                name = entry.partition("\t")[2]
+                raise _incomplete(f"{ref} has the submodule {name}, which git would leave out")
+        ours("-c", "tar.umask=022", "archive", "--format=tar", commit, into=out)
+    if any(entry.endswith(".gitattributes") for entry in entries):
+        _refuse_filtered(ref, out)
+
+
+def _refuse_filtered(ref: str, packed: IO[bytes]) -> None:
+    packed.seek(0)
+    with tarfile.open(fileobj=packed) as archive:
+        for member in archive:
+            content = archive.extractfile(member) if member.isfile() else None
+            start = content.read(64) if content else b""
+            for opening, tool in _FILTERED.items():
+                if start.startswith(opening):
+                    raise _incomplete(f"In {ref}, only {tool} has the content of {member.name}")
+
+
+def _incomplete(reason: str) -> Invalid:
+    hint = "Check it out in full, and deploy that folder with --artifact."
+    return Invalid("bad_ref", f"{reason}.", hint)
+
+
+def _git(
+    ref: str,
+    folder: Path,
+    environ: Mapping[str, str],
+    *arguments: str,
+    into: IO[bytes] | int = subprocess.PIPE,
+) -> str:
+    try:
+        done = subprocess.run(
+            ["git", *_INERT_OPTIONS, *arguments],
+            cwd=folder,
+            env={**environ, **_INERT_VARIABLES},
+            stdin=subprocess.DEVNULL,
+            stdout=into,
+            stderr=subprocess.PIPE,
+            timeout=_GIT_SECONDS,
+        )
+    except (OSError, ValueError, subprocess.TimeoutExpired) as error:
+        raise Invalid(
+            "git_failed", f"Cannot run git: {error}.", "Install git, or use --artifact PATH."
+        ) from error
+    if done.returncode:
+        said = done.stderr.decode(errors="replace").strip()[-300:] or "there is no such commit"
+        raise Invalid(
+            "bad_ref",
+            f"Cannot archive the git ref {ref!r}: {said}.",
+            "Run this inside the repository, with a branch, tag or commit that it has in full: "
+            "nothing is fetched.",
+        )
+    return os.fsdecode(done.stdout or b"").removesuffix("\n")

@@ -62,3 +62,53 @@ def test_a_ref_is_the_whole_commit_from_any_folder_and_never_an_option(tmp_path)
     git(tmp_path, "commit", "-m", "Second")
     with pytest.raises(Invalid, match="submodule vendor"):
         packed(tmp_path, ref="HEAD")
+
+
+@pytest.fixture
+def repository(tmp_path):
+    (folder := tmp_path / "repository").mkdir()
+    (folder / "app.py").write_text("pass")
+    (folder / "VERSION").write_text("$Format:%(describe:tags)$")
+    (folder / ".gitattributes").write_text("*.py filter=own\nVERSION export-subst\n")
+    for words in (["init"], ["add", "."], ["commit", "-m", "First"], ["tag", "v1"]):
+        git(folder, *words)
+    return folder
+
+
+def test_a_ref_is_the_bytes_that_git_archive_gives(repository):
+    archive = ["git", "-c", "tar.umask=022", "archive", "HEAD"]
+    expected = subprocess.run(archive, cwd=repository, capture_output=True, check=True).stdout
+    git(repository, "worktree", "add", "../linked")
+    git(repository, "clone", "--depth=1", f"file://{repository}", "../shallow")
+    for name in ("repository", "linked", "shallow"):
+        assert packed(repository.with_name(name), ref="HEAD")[0] == expected
+
+
+@pytest.mark.parametrize(
+    "setting", ["filter.own.smudge", "filter.own.process", "tar.tar.command", "core.fsmonitor"]
+)
+def test_no_program_in_a_repositorys_settings_runs(repository, tmp_path, setting):
+    expected = packed(repository, ref="HEAD")[0]
+    git(repository, "config", setting, f"touch {tmp_path}/ran; false")
+    (repository / ".git/info/attributes").write_text("* export-ignore\n")
+    assert packed(repository, ref="HEAD")[0] == expected
+    with pytest.raises(Invalid):
+        packed(repository, ref=":app.py")
+    assert not (tmp_path / "ran").exists()
+
+
+def test_a_partial_clone_fetches_nothing(repository, tmp_path):
+    git(repository, "config", "uploadpack.allowFilter", "true")
+    git(tmp_path, "clone", "--filter=blob:none", "-n", f"file://{repository}", "partial")
+    git(tmp_path / "partial", "config", "remote.origin.uploadpack", f"touch {tmp_path}/ran; false")
+    for ref in ("HEAD", "1" * 40):
+        with pytest.raises(Invalid, match="git ref"):
+            packed(tmp_path / "partial", ref=ref)
+    assert not (tmp_path / "ran").exists()
+
+
+def test_a_pointer_is_not_shipped_in_place_of_its_file(repository):
+    (repository / "app.py").write_text("version https://git-lfs.example/spec/v1\noid sha256:1\n")
+    git(repository, "commit", "-am", "Second")
+    with pytest.raises(Invalid, match=r"Git LFS has the content of app\.py"):
+        packed(repository, ref="HEAD")

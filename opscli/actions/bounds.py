@@ -7,7 +7,6 @@ import msgspec
 from opscli.config.actions import Action
 from opscli.errors import LimitReached
 from opscli.safety.access import ReadAccess
-from opscli.safety.redaction import redact_urls
 from opscli.units import Duration
 
 # Read past the cap, so that a secret which straddles it is still whole when it is redacted.
@@ -19,12 +18,6 @@ def timeout_of(access: ReadAccess, action: Action) -> Duration:
     if action.timeout and access.options.timeout is None:
         return action.timeout
     return access.limits.timeout
-
-
-def redacted(access: ReadAccess, text: str, *, cut_short: bool) -> str:
-    """Text that was cut short may end in the first part of a secret, so its end is dropped."""
-    clean = redact_urls(access.secrets.redact(text))
-    return clean[: -OVERREAD // 2] if cut_short else clean
 
 
 def fitted(texts: Sequence[str], room: int, *, keep_end: bool = False) -> list[str]:

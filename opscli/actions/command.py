@@ -10,7 +10,6 @@ from opscli.actions.bounds import (
     OVERREAD,
     SAMPLE_BYTES,
     fitted,
-    redacted,
     timeout_of,
     too_much_output,
 )
@@ -114,7 +113,7 @@ def _read(access: ReadAccess, action: Action, steps: Sequence[CommandStep]) -> R
 def _write(access: ReadAccess, action: Action, steps: Sequence[CommandStep]) -> Result:
     learn_all(access)
     reach = Deadline(access.limits.timeout)
-    for reached in fan_out(steps, lambda step: shell_for(access, step.host).link(reach)):
+    for reached in fan_out(steps, lambda step: shell_for(access, step.host).reach(reach)):
         reached.unwrap()
 
     ended: list[_Ended] = []
@@ -159,7 +158,7 @@ def _result(
     skipped: Sequence[CommandStep],
     failure: OpsError | None,
 ) -> Result:
-    rows = [_row(access, each) for each in ended]
+    rows = [_row(each) for each in ended]
     rows += [{"host": step.target, "status": "skipped"} for step in skipped]
     room = SAMPLE_BYTES if failure else access.limits.bytes - _ROW_BYTES * (len(rows) + 2)
     places = [(row, key) for row in rows for key in ("stdout", "stderr") if key in row]
@@ -185,7 +184,7 @@ def _result(
     )
 
 
-def _row(access: ReadAccess, ended: _Ended) -> dict[str, Any]:
+def _row(ended: _Ended) -> dict[str, Any]:
     row: dict[str, Any] = {"host": ended.item.target}
     if error := ended.error:
         status = "unknown" if isinstance(error, OutcomeUnknown) else "failed"
@@ -199,5 +198,5 @@ def _row(access: ReadAccess, ended: _Ended) -> dict[str, Any]:
     row |= {"status": "ok" if output.ok else "stopped" if stopped else "failed"}
     row |= {"exit": None if stopped and not output.ok else output.status}
     for key, text in (("stdout", output.stdout), ("stderr", output.stderr)):
-        row[key] = redacted(access, text, cut_short=stopped and len(text) > OVERREAD)
+        row[key] = output.redact(text)
     return row | ({"truncated": True} if output.truncated else {})

@@ -7,24 +7,30 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from email.utils import parsedate_to_datetime
 from http.client import HTTPException, HTTPResponse
-from urllib.parse import urljoin, urlsplit
 
 import tenacity
 
 from opscli.actions.bounds import OVERREAD
-from opscli.actions.request import Request, origin_of
+from opscli.actions.request import Request
 from opscli.config.actions import Action
-from opscli.errors import BadCredentials, Failed, LimitReached, OutcomeUnknown, Unreachable
+from opscli.errors import BadCredentials, Failed, LimitReached, OutcomeUnknown, Refused, Unreachable
 from opscli.hosts.deadline import Deadline
 from opscli.hosts.local import cannot_connect, no_answer, reason_of
 from opscli.hosts.shell import shell_for
-from opscli.hosts.web import exchange, secure_stream
+from opscli.hosts.web import (
+    MOST_REDIRECTS,
+    REDIRECTS,
+    exchange,
+    origin_of,
+    secure_stream,
+    within_origin,
+)
+from opscli.hosts.web_body import UnreadableBody, body_of, text_of
 from opscli.safety.access import ReadAccess, WriteAccess
+from opscli.safety.foreign_text import redact_foreign
 from opscli.wording import shortened
 
-MOST_REDIRECTS = 5
 ATTEMPTS = 3
-_REDIRECTS = (301, 302, 303, 307, 308)
 _PASSING = (429, 502, 503, 504)
 
 
@@ -34,28 +40,29 @@ class Answer:
     content_type: str
     location: str
     retry_after: float | None
-    body: bytes
+    body: str
     whole: bool
 
 
 def send_write(access: ReadAccess, action: Action, request: Request, deadline: Deadline) -> Answer:
     """Never repeated, not even for a redirect: the plan showed this URL."""
-    assert isinstance(access, WriteAccess)
+    if not isinstance(access, WriteAccess):
+        message = f"{action.name} is a write, and cannot run as part of a read."
+        raise Refused("write_required", message, "Put --write first.")
     return _send(access, action, request, deadline)
 
 
 def send_read(access: ReadAccess, action: Action, request: Request, deadline: Deadline) -> Answer:
     def pause(state: tenacity.RetryCallState) -> float:
-        assert state.outcome
-        asked = None if state.outcome.failed else state.outcome.result().retry_after
+        outcome = state.outcome
+        asked = outcome.result().retry_after if outcome and not outcome.failed else None
         return 0.2 * state.attempt_number if asked is None else float(asked)
 
     def spent(state: tenacity.RetryCallState) -> bool:
         return state.attempt_number >= ATTEMPTS or state.upcoming_sleep >= deadline.left
 
     def last(state: tenacity.RetryCallState) -> object:
-        assert state.outcome
-        return state.outcome.result()
+        return state.outcome and state.outcome.result()
 
     retrying = tenacity.Retrying(
         retry=tenacity.retry_if_exception_type(Unreachable)
@@ -66,7 +73,7 @@ def send_read(access: ReadAccess, action: Action, request: Request, deadline: De
     )
     for _ in range(MOST_REDIRECTS + 1):
         answer = retrying(_send, access, action, request, deadline)
-        if answer.status not in _REDIRECTS or not answer.location:
+        if answer.status not in REDIRECTS or not answer.location:
             return answer
         request = _redirected(access, request, answer.location)
     raise Failed(
@@ -77,11 +84,9 @@ def send_read(access: ReadAccess, action: Action, request: Request, deadline: De
 
 
 def _redirected(access: ReadAccess, request: Request, location: str) -> Request:
-    with suppress(ValueError):
-        url = urlsplit(urljoin(request.url.geturl(), location))
-        if origin_of(url) == origin_of(request.url):
-            return replace(request, url=url._replace(netloc=request.url.netloc))
-    elsewhere = shortened(access.secrets.redact(location).partition("?")[0], 200)
+    if url := within_origin(request.url, location):
+        return replace(request, url=url)
+    elsewhere = shortened(redact_foreign(location, access.secrets).partition("?")[0], 200)
     raise Failed(
         "redirect_refused",
         f"{request.url.netloc} redirects to another origin, {elsewhere!r}. It was not followed.",
@@ -116,6 +121,9 @@ def _send(access: ReadAccess, action: Action, request: Request, deadline: Deadli
                 stream, request.url, deadline, request.method, request.headers, request.body
             )
             return _answer(response, most, status_suffices=action.effect == "write")
+        except UnreadableBody as error:
+            hint = "Have the server send it plain, or as gzip."
+            raise Failed("bad_answer", f"The answer of {address} {error}.", hint) from error
         except (OSError, HTTPException) as error:
             if isinstance(error, TimeoutError):
                 what = f"did not answer in full within {deadline.length}"
@@ -135,14 +143,17 @@ def _send(access: ReadAccess, action: Action, request: Request, deadline: Deadli
 def _answer(response: HTTPResponse, most: int, *, status_suffices: bool) -> Answer:
     body, whole = b"", False
     with suppress(*((OSError, HTTPException) if status_suffices else ())):
-        body = response.read(most)
-        if len(body) < most and response.length:
-            raise ConnectionResetError
+        body = b"".join(body_of(response, most))
         whole = len(body) < most
     header = response.headers.get
     waiting = _seconds_until(header("Retry-After", "").strip())
     return Answer(
-        response.status, header("Content-Type", ""), header("Location", ""), waiting, body, whole
+        response.status,
+        header("Content-Type", ""),
+        header("Location", ""),
+        waiting,
+        text_of(response, body),
+        whole,
     )
 
 

@@ -2,15 +2,17 @@
 
 from dataclasses import replace
 
-from opscli.actions.bounds import SAMPLE_BYTES, fitted, redacted, timeout_of, too_much_output
-from opscli.actions.exchange import ATTEMPTS, MOST_REDIRECTS, Answer, send_read, send_write
+from opscli.actions.bounds import SAMPLE_BYTES, fitted, timeout_of, too_much_output
+from opscli.actions.exchange import ATTEMPTS, Answer, send_read, send_write
 from opscli.actions.plans import plan_of
 from opscli.actions.request import Request, credentials, request_for
 from opscli.actions.values import Values
 from opscli.config.actions import Action
 from opscli.errors import BadCredentials, Failed, OpsError, OutcomeUnknown
 from opscli.hosts.deadline import Deadline
+from opscli.hosts.web import MOST_REDIRECTS
 from opscli.safety.access import ReadAccess
+from opscli.safety.foreign_text import redact_foreign
 from opscli.safety.plan import Plan, Result, Step
 
 _ENVELOPE_BYTES = 400
@@ -38,7 +40,7 @@ def _run(access: ReadAccess, action: Action, request: Request) -> Result:
     send = send_write if action.effect == "write" else send_read
     answer = send(access, action, signed, Deadline(timeout_of(access, action)))
 
-    text = redacted(access, answer.body.decode(errors="replace"), cut_short=not answer.whole)
+    text = redact_foreign(answer.body, access.secrets, None if answer.whole else "end")
     failure = _failure(action, request, answer)
     (body,) = fitted([text], access.limits.bytes - _ENVELOPE_BYTES)
     if action.effect == "read" and not failure and (body != text or not answer.whole):

@@ -29,10 +29,6 @@ class Request:
         return f"{self.method} {self.url.geturl()}"
 
 
-def origin_of(url: SplitResult) -> tuple[str, str, int]:
-    return url.scheme, url.hostname or "", url.port or (443 if url.scheme == "https" else 80)
-
-
 def request_for(action: Action, values: Values) -> Request:
     """Holds no secret, so a plan can show it."""
     declared = urlsplit(action.http or "")

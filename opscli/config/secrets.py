@@ -73,10 +73,13 @@ class Secrets:
 
     def remember(self, secret: str) -> str:
         if len(secret) >= SHORTEST_REDACTED:
+            import json
             from urllib.parse import quote, quote_plus
 
             in_json = secret.replace("\\", "\\\\").replace('"', '\\"')
-            self._known = self._known | {secret, quote(secret, ""), quote_plus(secret), in_json}
+            escaped = json.dumps(secret)[1:-1]
+            # In place, since each host's thread adds its own.
+            self._known |= {secret, quote(secret, ""), quote_plus(secret), in_json, escaped}
         return secret
 
     @property
@@ -87,7 +90,7 @@ class Secrets:
         """
         unmistakable = (
             secret
-            for secret in self._known
+            for secret in self._known.copy()
             if len(secret) >= (12 if secret.isalpha() or secret.isdigit() else 8)
         )
         return sorted(unmistakable, key=len, reverse=True)

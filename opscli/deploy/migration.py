@@ -8,9 +8,10 @@ from opscli.deploy.fleet import survey_site
 from opscli.deploy.journal import Migration
 from opscli.deploy.worksite import StepFailed, Worksite
 from opscli.errors import OpsError, OutcomeUnknown
+from opscli.health.secrets import learn_all
 from opscli.hosts.command import HostCommand
 from opscli.hosts.deadline import Deadline
-from opscli.hosts.shell import shell_for
+from opscli.hosts.shell import OUTPUT_BYTES, shell_for
 from opscli.services.lock_holders import MIGRATE
 
 
@@ -61,7 +62,8 @@ def _read_back(
         log = HostCommand(
             effect="read", script=scripts.MIGRATION_LOG, argv=(site.path,), keep="tail"
         )
-        printed = shell_for(access, site.host).run(log).stdout
+        learn_all(access)
+        printed = shell_for(access, site.host).run(log).tail(40, OUTPUT_BYTES)
         if outcome.status:
             failure = StepFailed(site, MIGRATE, f"it exited {outcome.status}")
         failure.output = printed

@@ -7,7 +7,6 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from opscli.config.secrets import references_in
 from opscli.deploy.archive import Archive
 from opscli.deploy.deployment import Site
 from opscli.deploy.fleet import Fleet, survey_fleet
@@ -18,10 +17,12 @@ from opscli.deploy.order import Assessment, Order, assess
 from opscli.deploy.schedule import litter, prunable, waves_of
 from opscli.deploy.worksite import StepFailed, Worksite
 from opscli.errors import Failed, Interrupted, Invalid, OpsError, OutcomeUnknown, Unreachable
+from opscli.health.secrets import learn_all
 from opscli.hosts.fanout import fan_out
 from opscli.safety.access import WriteAccess
 from opscli.safety.plan import Result
 from opscli.services.lock import Lock, locked, signature
+from opscli.services.lock_scripts import LOST_MESSAGE
 from opscli.services.logs import tail
 from opscli.wording import listed, shortened, timestamp
 
@@ -184,6 +185,9 @@ class Rollout:
             # No end is recorded: the run is not over until the migration's outcome is known.
             error = outcome_unknown(deployment, self._release, deployment.migrator.name)
             return self._report("unknown", facts, error, survey_fleet(self._access, deployment))
+        if not failure.cut_off and self._lock.is_lost(deployment.service, failure.site.host):
+            failure.code = "lock_lost"
+            failure.message = f"{failure.step} failed on {failure.site.name}: {LOST_MESSAGE}."
         stuck = self._turn_back() if self._rolling and failure.code != "lock_lost" else {}
         returned = self._rolling and failure.code != "lock_lost" and not stuck
         # Of a rollback, that word would claim success.
@@ -283,8 +287,7 @@ class Rollout:
     def _facts_of(self, failure: StepFailed) -> dict[str, Any]:
         """Taken before turning back, while the end of the log is still the failed release's."""
         access, site = self._access, failure.site
-        for references in references_in(access.env):
-            access.secrets.learn(references)
+        learn_all(access)
         output = access.secrets.redact(failure.output).splitlines()
         failed = {"host": site.name, "step": failure.step, "output": _last_lines(output)}
         if failure.service:

@@ -9,21 +9,21 @@ from opscli.deploy.deployment import Deployment, Site, Stage
 from opscli.deploy.journal import Moving, Record, Serving
 from opscli.deploy.scripts import Call, folder_of
 from opscli.errors import Failed, OpsError, OutcomeUnknown
+from opscli.health.secrets import learn_all
 from opscli.hosts.command import HostCommand, Output
-from opscli.hosts.shell import shell_for
+from opscli.hosts.shell import OUTPUT_BYTES, shell_for
 from opscli.safety.access import WriteAccess
 from opscli.services.lock import Lock
-from opscli.services.lock_scripts import LOST_MESSAGE
 from opscli.services.transition import change
 from opscli.wording import shortened
 
 
 class StepFailed(Failed):
     def __init__(self, site: Site, step: str, cause: str, output: str = "", service: str = ""):
-        lost = LOST_MESSAGE in cause + output
+        """`output` is redacted already."""
         super().__init__(
-            "lock_lost" if lost else "deploy_failed",
-            f"{step} failed on {site.name}: {LOST_MESSAGE if lost else cause.rstrip('.')}.",
+            "deploy_failed",
+            f"{step} failed on {site.name}: {cause.rstrip('.')}.",
             "Mend the cause, and run it again.",
         )
         self.site, self.step, self.output, self.service = site, step, output, service
@@ -133,7 +133,8 @@ class Worksite:
                 self.out_of_service, self.switched = before
             raise StepFailed(self.site, step, error.message, printed) from error
         if not output.ok:
-            printed = f"{output.stdout.rstrip()}\n{output.stderr}".strip()
+            learn_all(self.access)
+            printed = output.tail(40, OUTPUT_BYTES)
             raise StepFailed(self.site, step, f"{what} exited {output.status}", printed)
         return output
 

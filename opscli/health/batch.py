@@ -11,16 +11,19 @@ from dataclasses import replace
 from opscli.errors import LimitReached
 from opscli.hosts.command import HostCommand, Output
 from opscli.hosts.shell import Shell
+from opscli.safety.foreign_text import redact_foreign
 
 _JOB_BYTES = 65_536
 _JOB_LINES = 1000
 _LINE_BYTES = 480
+# After much output, a last line with no end may be one that `head` cut, and is left out.
 _JOB = rf"""
 job() {{
   number=$1; shift
   {{ "$@" 2>&1 3>&-; echo "$number=$?" >&3; }} | head -c {_JOB_BYTES} | {{
-    left={_JOB_LINES}
-    while IFS= read -r line || [ -n "$line" ]; do
+    left={_JOB_LINES} size=0
+    while IFS= read -r line || {{ [ -n "$line" ] && [ $size -lt {_JOB_BYTES // 4} ]; }}; do
+      size=$((size + ${{#line}}))
       [ $((left -= 1)) -lt 0 ] || printf '%s:%.{_LINE_BYTES}s\n' "$number" "$line"
     done
   }}
@@ -37,7 +40,8 @@ def run_together(
 
     Not for sudo: at the deadline, this account could not end what runs as root.
     """
-    assert all(command.effect == "read" and not command.sudo for command in commands)
+    if any(command.effect != "read" or command.sudo for command in commands):
+        raise ValueError("only reads without sudo can run together")
     if len(commands) == 1:
         return [_run_alone(shell, commands[0], seconds)]
     # Words travel in variables. In the script's arguments, `pgrep -f` would find itself.
@@ -65,10 +69,10 @@ def run_together(
 
     def output(number: int) -> Output:
         lines = printed.get(number, [])
-        return Output(statuses[number], "".join(lines), "", len(lines) >= _JOB_LINES)
+        return _output(shell, statuses[number], lines)
 
     # A job is also lost if the script dies, as it does on a host that cannot fork.
-    lost = None if whole.truncated else Output(126, f"it could not run: {whole.stderr}", "")
+    lost = None if whole.truncated else _output(shell, 126, [f"it could not run: {whole.stderr}"])
     return [output(number) if number in statuses else lost for number in range(len(commands))]
 
 
@@ -81,5 +85,21 @@ def _run_alone(shell: Shell, command: HostCommand, seconds: float) -> Output | N
     except LimitReached:
         return None
     lines = whole.stdout.encode().removesuffix(b"\n").split(b"\n") if whole.stdout else []
-    text = b"".join(line[:_LINE_BYTES] + b"\n" for line in lines[:_JOB_LINES])
-    return Output(whole.status, text.decode(errors="replace"), "", len(lines) >= _JOB_LINES)
+    if whole.truncated and lines and len(lines[-1]) < _LINE_BYTES:
+        lines.pop()  # it was cut
+    kept = [f"{line[:_LINE_BYTES].decode(errors='replace')}\n" for line in lines[:_JOB_LINES]]
+    return _output(shell, whole.status, kept)
+
+
+def _output(shell: Shell, status: int, lines: Sequence[str]) -> Output:
+    def redact(text: str) -> str:
+        secrets = shell.access.secrets
+        mended = (
+            redact_foreign(line, secrets, "end") or "(a long line)"
+            if len(line.encode()) >= _LINE_BYTES
+            else line
+            for line in text.split("\n")
+        )
+        return redact_foreign("\n".join(mended), secrets)
+
+    return Output(status, "".join(lines), "", len(lines) >= _JOB_LINES, redact)

@@ -40,7 +40,7 @@ def plugin(output: Output, *, gates: bool) -> Reading:
     Ordinary programs exit 1 to say that they failed. So for a check that `gates` a service's
     restart, exit 1 is a warning only if the output says so, as a plugin's does.
     """
-    first = output.stdout.strip().partition("\n")[0].partition("|")[0].strip()
+    first = output.redact(output.stdout).strip().partition("\n")[0].partition("|")[0].strip()
     status = _PLUGIN_STATUSES.get(output.status, "unknown")
     if gates and status == "warning" and not re.search("warn", output.stdout, re.IGNORECASE):
         status = "critical"

@@ -3,7 +3,7 @@
 import socket
 import time
 from typing import TYPE_CHECKING, cast
-from urllib.parse import urlsplit
+from urllib.parse import SplitResult, urlsplit
 
 from opscli.config.checks import Check
 from opscli.health.report import Reading
@@ -11,12 +11,13 @@ from opscli.health.thresholds import judged
 from opscli.hosts.deadline import Deadline
 from opscli.hosts.local import reason_of
 from opscli.hosts.shell import Shell
-from opscli.hosts.web import exchange, secure_stream
+from opscli.hosts.web import MOST_REDIRECTS, REDIRECTS, exchange, secure_stream, within_origin
 from opscli.units import Size
 from opscli.wording import counted, timestamp
 
 if TYPE_CHECKING:
     import ssl
+    from http.client import HTTPResponse
 
 BODY_BYTES = Size(1_000_000)
 
@@ -29,31 +30,58 @@ def tcp(shell: Shell, check: Check, deadline: Deadline) -> Reading:
 def http(shell: Shell, check: Check, deadline: Deadline) -> Reading:
     from http.client import HTTPException
 
+    from opscli.hosts.web_body import UnreadableBody
+
     url = urlsplit(check.subject)
-    # A query may hold a token, so reports leave it out.
-    shown = f"{url.scheme}://{url.netloc}{url.path}"
     verify = check.verify is not False if url.scheme == "https" else None
+    shown = _without_query(url)
     try:
-        with _stream(shell, check, deadline, verify) as stream:
-            response = exchange(stream, url, deadline)
-            code = response.status
-            if code != check.status if check.status else code >= 400:
-                wanted = f", not {check.status}" if check.status else ""
-                return Reading("critical", f"{shown} answers {code}{wanted}")
-            # An answer that streams may never end, so reading stops at the text.
-            text, body = (check.contains or "").encode(), b""
-            while text not in body and (more := response.read1(BODY_BYTES - len(body))):
-                body += more
-            if text not in body:
-                within = f" in its first {BODY_BYTES}" if len(body) == BODY_BYTES else ""
-                return Reading("critical", f"{shown} answers without {check.contains!r}{within}")
+        for _ in range(MOST_REDIRECTS + 1):
+            with _stream(shell, check, deadline, verify) as stream:
+                response = exchange(stream, url, deadline)
+                location = response.headers.get("Location")
+                if response.status not in REDIRECTS or check.status in REDIRECTS or not location:
+                    return _judged_answer(check, response, shown)
+            # Another origin's answer would say nothing about this host's release.
+            if (target := within_origin(url, location)) is None:
+                advice = f"check that URL, or set status = {response.status}"
+                detail = f"{shown} redirects to another origin ({advice}): {location}"
+                return Reading("critical", detail.partition("?")[0])
+            url = target
+            shown = f"{_without_query(urlsplit(check.subject))}, redirected to {url.path},"
     except TimeoutError:
         raise
     except (OSError, UnicodeError) as error:
-        return Reading("critical", f"{shown}: {_reason(error)}")
+        return Reading("critical", f"{shown.removesuffix(',')}: {_reason(error)}")
+    except UnreadableBody as error:
+        return Reading("critical", f"the answer of {shown} {error}")
     except HTTPException as error:
         return Reading("critical", f"{shown} gives no valid answer ({type(error).__name__})")
-    return Reading("ok", f"{shown} answers {code}")
+    return Reading("critical", f"{shown} redirects more than {MOST_REDIRECTS} times")
+
+
+def _without_query(url: SplitResult) -> str:
+    """A query may hold a token, so reports leave it out."""
+    return f"{url.scheme}://{url.netloc}{url.path}"
+
+
+def _judged_answer(check: Check, response: "HTTPResponse", shown: str) -> Reading:
+    from opscli.hosts.web_body import body_of, text_of
+
+    code, body = response.status, b""
+    if code != check.status if check.status else code >= 300:
+        wanted = f", not {check.status}" if check.status else ""
+        return Reading("critical", f"{shown} answers {code}{wanted}")
+    passed = Reading("ok", f"{shown} answers {code}")
+    if not check.contains:
+        return passed
+    # An answer that streams may never end, so reading stops at the text.
+    for chunk in body_of(response, BODY_BYTES):
+        body += chunk
+        if check.contains in text_of(response, body):
+            return passed
+    within = f" in its first {BODY_BYTES}" if len(body) == BODY_BYTES else ""
+    return Reading("critical", f"{shown} answers without {check.contains!r}{within}")
 
 
 def tls(shell: Shell, check: Check, deadline: Deadline) -> Reading:

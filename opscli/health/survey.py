@@ -14,7 +14,7 @@ from opscli.hosts.deadline import Deadline
 from opscli.hosts.fanout import fan_out
 from opscli.hosts.shell import Shell, shell_for
 from opscli.safety.access import ReadAccess
-from opscli.safety.redaction import redact_urls
+from opscli.safety.foreign_text import redact_foreign
 from opscli.wording import shortened
 
 MOST_PROBES = 5000
@@ -73,6 +73,7 @@ class _Survey:
         self._access = access
         self._deadline = deadline
         self._answers: dict[Probe, Reading | OpsError] = {}
+        self._readers: dict[Probe, Callable[[], Reading]] = {}
         self._started: set[Probe] = set()
         self._late = LimitReached(
             "timeout", f"No answer within {deadline.length}.", "Raise --timeout."
@@ -93,6 +94,8 @@ class _Survey:
         if any(_quotes_a_program(probe, answer) for probe, answer in answers.items()):
             # A secret's own program may be slow, and must not stretch the deadline by much.
             fan_out([self._access], learn_all, timeout=max(self._deadline.left, 2 * _GRACE))
+            # Read again, since a reading cuts the words that it quotes.
+            answers |= {probe: read() for probe, read in self._readers.copy().items()}
         down = {
             name: error
             for visit in visits
@@ -120,7 +123,7 @@ class _Survey:
         """Raises if the host cannot be used."""
         shell = shell_for(self._access, probes[0].host)
         # Connecting first keeps a dead host to one thread, and to one finding.
-        shell.link(self._deadline)
+        shell.reach(self._deadline)
         askers: dict[tuple[object, ...], list[Probe]] = {}
         for probe in probes:
             if command := probe.command:
@@ -129,7 +132,7 @@ class _Survey:
         tasks = [
             *([partial(self._run, shell, plain)] if plain else []),
             *(partial(self._run, shell, [group]) for (sudo, *_), group in askers.items() if sudo),
-            *(partial(self._call, probe) for probe in probes if probe.call),
+            *(partial(self._call, probe, probe.call) for probe in probes if probe.call),
         ]
         if len(tasks) == 1:  # the usual case, which needs no thread of its own
             tasks[0]()
@@ -152,16 +155,18 @@ class _Survey:
             outputs = run_together(shell, commands, self._deadline.left)
         for group, output in zip(groups, outputs, strict=True):
             for probe in group:
-                assert probe.read
-                self._answers[probe] = probe.read(output) if output else self._late
+                if output and probe.read:
+                    self._readers[probe] = partial(probe.read, output)
+                    self._answers[probe] = probe.read(output)
+                else:
+                    self._answers[probe] = self._late
 
-    def _call(self, probe: Probe) -> None:
-        assert probe.call
+    def _call(self, probe: Probe, call: Callable[[Deadline], Reading]) -> None:
         if not self._deadline.left:
             return
         self._started.add(probe)
         try:
-            self._answers[probe] = probe.call(self._deadline)
+            self._answers[probe] = call(self._deadline)
         except (TimeoutError, LimitReached) as error:
             other = isinstance(error, LimitReached) and error.code != "timeout"
             self._answers[probe] = error if isinstance(error, OpsError) and other else self._late
@@ -174,9 +179,7 @@ class _Survey:
         self, name: str, host: str | None, check: str, answer: Reading | OpsError
     ) -> Finding:
         def shown(text: str) -> str:
-            return shortened(
-                " ".join(redact_urls(self._access.secrets.redact(text)).split()), _DETAIL
-            )
+            return shortened(" ".join(redact_foreign(text, self._access.secrets).split()), _DETAIL)
 
         if isinstance(answer, Reading):
             state = answer.state and replace(answer.state, detail=shown(answer.state.detail))

@@ -6,12 +6,18 @@ _PREAMBLE = 2000
 
 
 class Capture:
-    def __init__(self, marker: str, most: int, keep: Literal["head", "tail"]) -> None:
+    def __init__(
+        self, marker: str, most: int, keep: Literal["head", "tail"], preface_bytes: int = 0
+    ) -> None:
+        """With `preface_bytes`, a section with a marker of its own comes before the output."""
         self._marker = marker.encode()
         self._most = most
         self._keep = keep
         self._pending = b""  # could be the start of a marker
         self._kept = bytearray()
+        self._preface_room = preface_bytes
+        self._in_preface = bool(preface_bytes)
+        self.preface = b""
         self.preamble = b""
         self.began = False
         self.truncated = False
@@ -31,7 +37,9 @@ class Capture:
             if not newline:
                 self._pending = marker + after
                 return
-            if self.began:
+            if self.began and self._in_preface:
+                self._in_preface = False
+            elif self.began:
                 self.ending = rest
             self.began = True
         self._pending = b""
@@ -45,6 +53,9 @@ class Capture:
     def _store(self, data: bytes) -> None:
         if not self.began:
             self.preamble = (self.preamble + data)[-_PREAMBLE:]
+            return
+        if self._in_preface:
+            self.preface = (self.preface + data)[: self._preface_room]
             return
         self._kept += data
         if (excess := len(self._kept) - self._most) > 0:

@@ -1,10 +1,11 @@
 """A command for a host, as a value, and what running it gave."""
 
 import shlex
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Literal
 
+from opscli.safety.foreign_text import redact_foreign
 from opscli.safety.plan import Effect
 
 
@@ -41,18 +42,22 @@ class HostCommand:
 
 @dataclass(frozen=True)
 class Output:
-    """A command that ended. The text is raw: pass what you show through `secrets.redact`."""
+    """A command that ended. The text is raw: show only what `redact` or `tail` gives."""
 
     status: int  # 128 + N after signal N; 127 for a missing program; 126 for a missing cwd
     stdout: str
     stderr: str
     truncated: bool = False
+    # For all of one stream. It knows where that was cut, and the secrets known when it is called.
+    redact: Callable[[str], str] = field(default=redact_foreign, compare=False, repr=False)
+    unread_secret_files: tuple[str, ...] = ()
 
     @property
     def ok(self) -> bool:
         return self.status == 0
 
     def tail(self, lines: int = 10, most: int = 1000) -> str:
-        """The end of what it printed, stderr last, for an error's message."""
-        printed = [*self.stdout.strip().splitlines(), *self.stderr.strip().splitlines()]
+        """The end of what it printed, redacted and with stderr last, for an error's message."""
+        streams = map(self.redact, (self.stdout, self.stderr))
+        printed = [line for text in streams for line in text.strip().splitlines()]
         return "\n".join(printed[-lines:])[-most:]

@@ -32,3 +32,21 @@ class Link(Protocol):
         """Adds an owner. The link ends when each owner has closed it."""
 
     def close(self) -> None: ...
+
+
+class Forwarder:
+    """A share in a link that opens streams, and can run nothing."""
+
+    def __init__(self, link: Link) -> None:
+        link.hold()
+        self._link = link
+
+    @property
+    def alive(self) -> bool:
+        return self._link.alive
+
+    def connect(self, address: str, port: int, deadline: Deadline) -> socket.socket:
+        return self._link.connect(address, port, deadline)
+
+    def close(self) -> None:
+        self._link.close()

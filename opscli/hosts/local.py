@@ -16,7 +16,8 @@ from opscli.hosts.deadline import Deadline
 
 class LocalSession:
     def __init__(self, process: subprocess.Popen[bytes]) -> None:
-        assert process.stdin and process.stdout and process.stderr  # noqa: PT018
+        if not (process.stdin and process.stdout and process.stderr):
+            raise ValueError("a session's process needs three pipes")
         self._process = process
         self._input = process.stdin
         self._outputs = process.stdout, process.stderr

@@ -16,15 +16,16 @@ from opscli.errors import (
     Refused,
     Unreachable,
 )
-from opscli.hosts import wrapper
+from opscli.hosts import secret_files, wrapper
 from opscli.hosts.capture import Capture
 from opscli.hosts.command import HostCommand, Output
 from opscli.hosts.deadline import Deadline
-from opscli.hosts.link import Link, Session
+from opscli.hosts.link import Forwarder, Link, Session
 from opscli.hosts.local import LocalLink
 from opscli.hosts.piped import piped
 from opscli.hosts.templates import fill_script, variables_of
 from opscli.safety.access import ReadAccess, WriteAccess
+from opscli.safety.foreign_text import Edge, redact_foreign
 
 OUTPUT_BYTES = 256 * 1024
 _CUT_SHORT = 141  # what `| head` would have made of it
@@ -94,16 +95,17 @@ class Shell:
         deadline = Deadline(self.access.limits.timeout if timeout is None else timeout)
         self.access.display.debug("run", host=self.host.name, effect=command.effect)
         # A kept connection may have died unnoticed. Nothing has been sent, so this is no retry.
-        for last in (False, True):
+        last = False
+        while True:
             run = _Run(self, command, deadline, max_bytes, stop_when_full)
-            link = self.link(deadline)
+            link = self._link(deadline)
             try:
                 with closing(link.start(wrapper.opening(run.marker), deadline)) as session:
                     return run.through(session, partial)
             except (OSError, EOFError) as error:
                 if last or link.alive:
                     raise run.not_started(error) from error
-        raise AssertionError
+            last = True
 
     def connect(self, address: str, port: int, timeout: float | None = None) -> socket.socket:
         """A stream to `address` as this host sees it. A real socket: `ssl` can wrap it.
@@ -112,7 +114,7 @@ class Shell:
         (`connect_failed`) or LimitReached for the address, and any other code for the host.
         """
         deadline = Deadline(self.access.limits.timeout if timeout is None else timeout)
-        link = self.link(deadline)
+        link = self._link(deadline)
         try:
             stream = link.connect(address, port, deadline)
         except Unreachable as error:
@@ -122,7 +124,15 @@ class Shell:
         stream.settimeout(max(deadline.left, 0.001))
         return stream
 
-    def link(self, deadline: Deadline) -> Link:
+    def reach(self, deadline: Deadline) -> None:
+        """Logs in, and runs nothing. Raises Unreachable or BadCredentials."""
+        self._link(deadline)
+
+    def forwarder(self, deadline: Deadline) -> Forwarder:
+        """For streams that outlive this call. The caller closes it."""
+        return Forwarder(self._link(deadline))
+
+    def _link(self, deadline: Deadline) -> Link:
         if not self.host.ssh:
             return LocalLink(self.access.project.root, self.access.caller.environ)
         from opscli.hosts.ssh.links import link_to
@@ -135,14 +145,17 @@ class _Run:
         self, shell: Shell, command: HostCommand, deadline: Deadline, most: int, stop: bool
     ) -> None:
         self.marker = f"opscli{os.urandom(12).hex()}"
-        self._line = wrapper.line(command, self.marker)
+        self._files = secret_files.secret_files(shell.access, shell.host)
+        self._line = wrapper.line(command, self.marker, self._files)
         self._name = shell.host.name
-        self._redact = shell.access.secrets.redact
+        self._access = shell.access
+        self._most = most
         self._command = command
         self._writes = command.effect == "write"
         self._deadline = deadline
         self._stop_when_full = stop and not self._writes
-        self._stdout = Capture(self.marker, most, command.keep)
+        preface_bytes = len(self._files) * (secret_files.FILE_BYTES + 2)
+        self._stdout = Capture(self.marker, most, command.keep, preface_bytes)
         self._stderr = Capture(self.marker, most, command.keep)
         self._input_error: BaseException | None = None
 
@@ -220,10 +233,24 @@ class _Run:
         return self._stdout.truncated or self._stderr.truncated
 
     def _output(self, status: int) -> Output:
-        return Output(status, self._stdout.text(), self._stderr.text(), self._truncated)
+        stdout, stderr = self._stdout.text(), self._stderr.text()
+        contents = self._stdout.preface.decode(errors="replace").split("\0")
+        for content in filter(None, contents):
+            secret_files.learn(self._access, content)
+        files = zip(self._files, contents, strict=False)
+        unread = tuple(path for path, content in files if content == wrapper.UNREADABLE)
+        return Output(status, stdout, stderr, self._truncated, self._redact, unread)
+
+    def _redact(self, text: str) -> str:
+        edge: Edge = "end" if self._command.keep == "head" else "start"
+        full = self._truncated and len(text.encode()) >= self._most
+        # Ending a read because one stream is full also cuts the other.
+        stopped = self._stop_when_full and self._stdout.ending is None and text[-1:] != "\n"
+        cut = edge if full else "end" if stopped else None
+        return redact_foreign(text, self._access.secrets, cut)
 
     def _printed(self) -> str:
-        return self._redact(self._output(_CUT_SHORT).tail(most=OUTPUT_BYTES))[-1000:]
+        return self._output(_CUT_SHORT).tail()
 
     def _cut_off(self, code: str, what: str) -> OpsError:
         message, output = f"The command on {self._name} {what}.", self._printed()

@@ -19,7 +19,7 @@ from contextlib import suppress
 from opscli.config.hosts import Host
 from opscli.errors import Invalid, OpsError
 from opscli.hosts.deadline import Deadline
-from opscli.hosts.link import Link
+from opscli.hosts.link import Forwarder
 from opscli.hosts.relay import relay
 from opscli.hosts.shell import shell_for
 from opscli.safety.access import ReadAccess
@@ -39,7 +39,7 @@ def tunnel_key(access: ReadAccess, via: str) -> Hashable:
 
 def open_tunnel(access: ReadAccess, via: str, address: str, port: int, timeout: float) -> "Tunnel":
     """Connects to `via`. Raises Unreachable or BadCredentials."""
-    return Tunnel(shell_for(access, _host(access, via)).link(Deadline(timeout)), address, port)
+    return Tunnel(shell_for(access, _host(access, via)).forwarder(Deadline(timeout)), address, port)
 
 
 def _host(access: ReadAccess, via: str) -> Host:
@@ -50,8 +50,7 @@ def _host(access: ReadAccess, via: str) -> Host:
 
 
 class Tunnel:
-    def __init__(self, link: Link, address: str, port: int) -> None:
-        link.hold()
+    def __init__(self, link: Forwarder, address: str, port: int) -> None:
         self._link = link
         self._target = address, port
         self._closed = False

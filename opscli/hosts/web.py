@@ -3,10 +3,10 @@
 import io
 import socket
 from collections.abc import Mapping
-from contextlib import closing
+from contextlib import closing, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, cast
-from urllib.parse import SplitResult, quote
+from urllib.parse import SplitResult, quote, urljoin, urlsplit
 
 from opscli import __version__
 from opscli.errors import Invalid
@@ -16,6 +16,22 @@ from opscli.hosts.shell import Shell
 if TYPE_CHECKING:
     import ssl
     from http.client import HTTPResponse
+
+MOST_REDIRECTS = 5
+REDIRECTS = (301, 302, 303, 307, 308)
+
+
+def origin_of(url: SplitResult) -> tuple[str, str, int]:
+    return url.scheme, url.hostname or "", url.port or (443 if url.scheme == "https" else 80)
+
+
+def within_origin(url: SplitResult, location: str) -> SplitResult | None:
+    """Where a redirect from `url` leads, unless that is another scheme, host or port."""
+    with suppress(ValueError):
+        target = urlsplit(urljoin(url.geturl(), location))
+        if origin_of(target) == origin_of(url):
+            return target._replace(netloc=url.netloc)
+    return None
 
 
 def secure_stream(

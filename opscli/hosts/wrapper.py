@@ -11,11 +11,14 @@ starts `sh`, which prints a marker and reads the real command from stdin, as one
 
 import re
 import shlex
+from collections.abc import Sequence
 from dataclasses import replace
 
 from opscli.errors import Invalid
 from opscli.hosts.command import HostCommand
+from opscli.hosts.secret_files import FILE_BYTES
 
+UNREADABLE = "\1"
 STOP = b"\n"
 _NEWLINE = "opscli_newline=${IFS#??}"
 # The wrapper's own stderr is dropped, so that the shell's "Killed" is not the command's output.
@@ -26,7 +29,9 @@ _NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
 
 def opening(marker: str) -> str:
     """Has no newline, backslash, single quote or `!`, which login shells treat differently."""
-    return f'echo {marker}; echo {marker} >&2; IFS= read -r opscli_line && eval "$opscli_line"'
+    # In two halves, or a command such as `ps` would print the marker from this shell's arguments.
+    halves = f'"{marker[:8]}"{marker[8:]}'
+    return f'echo {halves}; echo {halves} >&2; IFS= read -r opscli_line && eval "$opscli_line"'
 
 
 def becoming(*argv: str) -> bytes:
@@ -39,7 +44,8 @@ def streams_input(command: HostCommand) -> bool:
     return not isinstance(command.stdin, bytes) or len(command.stdin) > _INLINE_BYTES
 
 
-def line(command: HostCommand, marker: str) -> bytes:
+def line(command: HostCommand, marker: str, files: Sequence[str] = ()) -> bytes:
+    """`files` are printed first, each followed by a NUL, and then one more marker."""
     if streams_input(command) and command.effect == "read":
         raise ValueError("a read's stdin must be small enough to leave room for the watchdog")
     if command.sudo and command.script is not None and not streams_input(command):
@@ -49,6 +55,11 @@ def line(command: HostCommand, marker: str) -> bytes:
         body = f"{_PROLOGUE}; ({_invocation(outer)} $$) 2>&4 3<&- 4>&-; opscli_status=$?"
     else:
         body = _guarded(command, "$$")
+    if files:
+        show = f'head -c {FILE_BYTES} "$opscli_file" 2>/dev/null || printf "\\1"'
+        each = f'[ ! -f "$opscli_file" ] || {show}; printf "\\0"'
+        paths = " ".join(map(_folder, files))
+        body = f"{_NEWLINE}; for opscli_file in {paths}; do {each}; done; echo {marker}; {body}"
     text = f"{body}; echo {marker}$opscli_status; echo {marker} >&4\n"
     if "\0" in text:
         raise Invalid("bad_argument", "A command cannot hold a NUL character.", "Remove it.")
@@ -58,9 +69,8 @@ def line(command: HostCommand, marker: str) -> bytes:
 def _guarded(command: HostCommand, leader: str) -> str:
     """`leader` expands to the id of the session's first process."""
     run = f"({_invocation(command)}) 2>&4 3<&- 4>&-"
-    if streams_input(command):
+    if streams_input(command) or not isinstance(command.stdin, bytes):
         return f"{_PROLOGUE}; {run}; opscli_status=$?"
-    assert isinstance(command.stdin, bytes)
     fed = f"printf '{_octal(command.stdin)}' | {run}" if command.stdin else f"{run} </dev/null"
     return f"{_PROLOGUE}; {_watchdog(command, leader)} {fed}; opscli_status=$?; kill -9 $!"
 

@@ -40,7 +40,7 @@ class PlainManager:
     def state(self, output: Output) -> State:
         if output.ok:
             return State("running")
-        if output.status in _CANNOT_TELL or sudo_refused(output):
+        if output.status in _CANNOT_TELL or (self.declared.sudo and sudo_refused(output)):
             return unknown(output)
         return State("stopped", f"its status command exits {output.status}")
 

@@ -86,7 +86,8 @@ def _past_fragment(text: str) -> str:
 
 def _masked(found: re.Match[str]) -> str:
     start, end = (position - found.start() for position in found.span("value"))
-    return found[0][:start] + REDACTED + found[0][end:]
+    mask = "***" if found[0].startswith("://") else REDACTED  # a URL stays a URL
+    return found[0][:start] + mask + found[0][end:]
 
 
 def _masked_if_secret(found: re.Match[str]) -> str:

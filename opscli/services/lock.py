@@ -70,7 +70,8 @@ def owner_of(inventory: Inventory, service: Service) -> Service:
 
 
 def deploy_path(owner: Service, host: Host) -> str:
-    assert owner.deploy
+    if owner.deploy is None:
+        raise ValueError(f"{owner.name} has no deploy section")
     where = f"services.{owner.name}.deploy.path on {host.name}"
     return fill(owner.deploy.path, variables_of(host), where).rstrip("/")
 
@@ -130,6 +131,16 @@ class Lock:
         place = place_of(self._access, service, host)
         return lock_scripts.guard(place.folder, self._tokens[place], self._record(place, step=step))
 
+    def is_lost(self, service: Service, host: Host) -> bool:
+        """Asks the host, since a failed step's output and status may be a hook's own."""
+        place = place_of(self._access, service, host)
+        try:
+            holders = place.holders(self._access)
+        except OpsError:
+            return False  # each further step's guard still decides
+        ours = (each for each in holders if each.token == self._tokens[place])
+        return all(each.state == "released" for each in ours)
+
     def await_steps(self, service: Service, host: Host, seconds: float) -> bool:
         """Waits for steps that a lost connection left running. False if they still are."""
         place, patience = place_of(self._access, service, host), Deadline(seconds)
@@ -167,7 +178,7 @@ class Lock:
         def begin(place: Place) -> list[Holder] | None:
             if place is first:
                 return self._claim(place)
-            shell_for(self._access, place.host).link(Deadline(self._access.limits.timeout))
+            shell_for(self._access, place.host).reach(Deadline(self._access.limits.timeout))
             return None
 
         for places, work in ((list(self._tokens), begin), (others, self._claim)):

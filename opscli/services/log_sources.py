@@ -8,7 +8,7 @@ from functools import partial
 
 from opscli.config.hosts import Host
 from opscli.config.services import Service
-from opscli.hosts.command import HostCommand
+from opscli.hosts.command import HostCommand, Output
 from opscli.hosts.deadline import Deadline
 from opscli.hosts.fanout import fan_out
 from opscli.hosts.shell import shell_for
@@ -16,7 +16,7 @@ from opscli.hosts.templates import fill, variables_of
 from opscli.managers import manager_for
 from opscli.managers.manager import LogSource
 from opscli.safety.access import ReadAccess
-from opscli.safety.redaction import redact_urls
+from opscli.safety.foreign_text import redact_foreign
 from opscli.services.log_times import newer_than
 from opscli.wording import shortened
 
@@ -24,7 +24,7 @@ MOST_FILES = 20
 
 # A pattern is expanded as a glob and as nothing else. Files come newest first.
 _FILES = rf"""
-marker=$1 lines=$2 size=$3 minutes=$4; shift 4
+marker=$opscli_marker lines=$1 size=$2 minutes=$3; shift 3
 echo "$marker zone $(date +%z)"
 count=$#; IFS=
 for pattern; do
@@ -100,13 +100,13 @@ class _Fetch:
 
     def _from_manager(self, source: LogSource) -> list[Log]:
         size = self._window.size
-        output = self._shell.run(source.command, self._deadline.left, size)
+        output = self._run(source.command, size)
         text = self._manager.log_text(output)
         if text is None and source.fallback:
-            output = self._shell.run(source.fallback, self._deadline.left, size)
+            output = self._run(source.fallback, size)
             text = self._manager.log_text(output)
         if text is None:
-            said = " ".join(self._redact(output.stderr or output.stdout).split())
+            said = " ".join(output.redact(output.stderr or output.stdout).split())
             self._problem(source.name, shortened(said, 200) or f"exit {output.status}")
             return []
         log = self._log(source.name, text, cut=output.truncated and source.command.keep == "tail")
@@ -117,9 +117,11 @@ class _Fetch:
         where = f"{self._service.name} on {self._host.name}"
         patterns = [fill(each, variables_of(self._host), where) for each in self._service.logs]
         minutes = math.ceil((window.since or 0) / 60)
-        argv = (marker, str(window.lines), str(window.size), str(minutes), *patterns)
-        command = HostCommand(script=_FILES, argv=argv, effect="read")
-        output = self._shell.run(command, self._deadline.left, window.size + 100_000)
+        argv = (str(window.lines), str(window.size), str(minutes), *patterns)
+        # Not an argument, which the log of a host's commands would repeat.
+        variables = {"opscli_marker": marker}
+        command = HostCommand(script=_FILES, argv=argv, variables=variables, effect="read")
+        output = self._run(command, window.size + 100_000)
         logs = []
         for section in output.stdout.split(f"{marker} ")[1:]:
             heading, _, text = section.partition("\n")
@@ -142,7 +144,8 @@ class _Fetch:
     def _log(self, source: str, text: str, *, cut: bool) -> Log:
         # A line that lost its beginning could hold the end of a secret, which redaction would miss.
         whole = text.partition("\n")[2] if cut else text
-        lines = [line.removesuffix("\r") for line in self._redact(whole).split("\n")]
+        redacted = redact_foreign(whole, self._secrets)
+        lines = [line.removesuffix("\r") for line in redacted.split("\n")]
         if not lines[-1]:
             lines.pop()
         return Log(self._host.name, source, lines, cut or len(lines) >= self._window.lines)
@@ -158,8 +161,13 @@ class _Fetch:
             return log
         return replace(log, lines=lines, clipped=log.clipped and len(lines) == len(log.lines))
 
-    def _redact(self, text: str) -> str:
-        return redact_urls(self._secrets.redact(text))
+    def _run(self, command: HostCommand, size: int) -> Output:
+        output = self._shell.run(command, self._deadline.left, size)
+        self._fetched.remarks += [
+            f"Cannot read {path} on {self._host.name}, so its secrets may show."
+            for path in output.unread_secret_files
+        ]
+        return output
 
     def _problem(self, source: str, reason: str) -> None:
         self._fetched.problems.append(f"Cannot read {source} on {self._host.name}: {reason}")

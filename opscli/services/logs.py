@@ -1,6 +1,5 @@
 """`services logs`, and the tail that a failed change shows."""
 
-import subprocess
 import time
 from collections.abc import Sequence
 from dataclasses import replace
@@ -10,12 +9,14 @@ import msgspec
 
 from opscli.config.hosts import Host
 from opscli.config.services import Service
-from opscli.errors import Failed, Invalid, LimitReached, OpsError, Refused
+from opscli.errors import Failed, Invalid, OpsError, Refused
 from opscli.health.secrets import learn_all
+from opscli.hosts.deadline import Deadline
 from opscli.hosts.fanout import fan_out
 from opscli.safety.access import ReadAccess
 from opscli.safety.limits import FAILURE_BYTES
 from opscli.safety.plan import Explanation, ReadPlan, Result, Step
+from opscli.services.log_search import matching
 from opscli.services.log_sources import Log, Window, fetch
 from opscli.services.selection import select
 from opscli.units import Duration, Size
@@ -54,7 +55,7 @@ def plan_logs(
     if grep is None:
         window = Window(lines + 1, min(max(lines * LINE_CHARACTERS, _LEAST), _MOST), seconds)
     else:
-        _matching(access, grep, [])
+        matching(grep, [], Deadline(access.limits.timeout))
         size = min(max(_FETCHED_BYTES // len(places), _LEAST), _MOST)
         window = Window(_SEARCHED_LINES, size, seconds)
 
@@ -65,7 +66,8 @@ def plan_logs(
         if len(errors) == len(outcomes):
             raise errors[0]
         fetched = [each.value for each in outcomes if each.value]
-        logs = [_chosen(access, log, lines, grep) for each in fetched for log in each.logs]
+        search = Deadline(access.limits.timeout)
+        logs = [_chosen(access, log, lines, grep, search) for each in fetched for log in each.logs]
         problems = [*(each.message for each in errors), *(p for f in fetched for p in f.problems)]
         for remark in [*problems, *(remark for each in fetched for remark in each.remarks)][:8]:
             access.warn(remark)
@@ -124,41 +126,16 @@ def _seconds_ago(since: str) -> float:
     return seconds
 
 
-def _chosen(access: ReadAccess, log: Log, lines: int, grep: str | None) -> Log:
+def _chosen(access: ReadAccess, log: Log, lines: int, grep: str | None, search: Deadline) -> Log:
     """`clipped` now says that fewer lines than asked are there because the window ended."""
-    kept = log.lines if grep is None else _matching(access, grep, log.lines)
+    # Again, with the secrets of the hosts that answered after this one.
+    kept = access.secrets.redact("\n".join(log.lines)).split("\n") if log.lines else []
+    if grep is not None:
+        kept = matching(grep, kept, search)
     short = log.clipped and len(kept) < lines
     if short:
         access.warn(f"Only the last {len(log.lines):,} lines of {log.source} were looked at.")
     return replace(log, lines=kept[-lines:], clipped=short)
-
-
-def _matching(access: ReadAccess, pattern: str, lines: Sequence[str]) -> list[str]:
-    """Runs here and after redaction, so that a pattern can neither load a host nor guess a secret.
-
-    grep does it because a process can be ended at the deadline, and Python's `re` cannot.
-    """
-    try:
-        found = subprocess.run(
-            ["grep", "-aE", "-e", pattern],
-            input="".join(f"{line}\n" for line in lines).encode(),
-            capture_output=True,
-            env={"LC_ALL": "C.UTF-8"},
-            timeout=access.limits.timeout,
-        )
-    except subprocess.TimeoutExpired:
-        raise LimitReached(
-            "timeout", f"--grep took over {access.limits.timeout}.", "Use a simpler pattern."
-        ) from None
-    except ValueError:
-        raise Invalid("bad_pattern", "--grep holds a NUL character.", "Remove it.") from None
-    if found.returncode not in (0, 1):
-        raise Invalid(
-            "bad_pattern",
-            f"--grep is not a regular expression: {found.stderr.decode(errors='replace').strip()}",
-            r"It is read as by grep -E. Put \ before a literal ( or [.",
-        )
-    return found.stdout.decode(errors="replace").split("\n")[:-1]
 
 
 def _result(

@@ -212,7 +212,7 @@ class _Transition:
         if output.ok:
             return None
         learn_all(self._access)
-        said = " ".join(self._access.secrets.redact(output.tail(4, 10_000)).split())
+        said = " ".join(output.tail(4, 10_000).split())
         return Outcome(
             "failed", shortened(f"{verb} exited {output.status}: {said}", 400).rstrip(": ")
         )

@@ -129,7 +129,7 @@ def test_http_and_tcp(judge, serve, supervisors):
         "ok_chunked": url(replying(chunked)) + ', contains = "ok"',
         "ok_streaming": url(streaming) + ', contains = "ok"',
         "ok_expected": teapot + ", status = 418",
-        "ok_not_followed": moved,
+        "critical_redirected": moved,
         "ok_tcp": 'tcp = "127.0.0.1:{{port}}"',
         "critical_status": teapot,
         "critical_redirect": moved + ", status = 200",

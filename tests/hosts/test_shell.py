@@ -271,7 +271,7 @@ def test_a_piped_connect_that_hangs_does_not_stay_on_the_host(ssh, open_shell, s
 def test_a_slow_login_shell_is_not_blamed_on_the_address(ssh, open_shell):
     web = ssh.host("web", sshd=["AllowTcpForwarding no", "ForceCommand cat >/dev/null"])
     shell = open_shell("web")
-    shell.link(Deadline(20))
+    shell.reach(Deadline(20))
     with pytest.raises(LimitReached) as caught:
         shell.connect("127.0.0.1", web.port, 2)
     assert caught.value.code == "no_session"
@@ -287,7 +287,7 @@ def test_a_host_with_no_way_to_connect_is_told_from_a_closed_port(ssh, open_shel
 def test_streams_refused_at_once_each_get_their_own_reason(ssh, open_shell, supervisors):
     closed = supervisors.free_port()
     web = ssh.host("web", sshd=[f"PermitOpen 127.0.0.1:{closed}"])
-    link = open_shell("web").link(Deadline(20))
+    link = open_shell("web").forwarder(Deadline(20))
     ended = fan_out(
         [closed, web.port] * 40, lambda port: link.connect("127.0.0.1", port, Deadline(20))
     )
@@ -297,7 +297,7 @@ def test_streams_refused_at_once_each_get_their_own_reason(ssh, open_shell, supe
 def test_a_packet_overtaken_by_its_channels_close_spares_the_connection(ssh, open_shell):
     host = ssh.host("web1")
     shell = open_shell("web1")
-    channel = shell.link(Deadline(30)).channel_to("127.0.0.1", host.port, Deadline(30))
+    channel = shell._link(Deadline(30)).channel_to("127.0.0.1", host.port, Deadline(30))
     # As when a thread has built its packet, and another closes the channel before it is sent.
     late = channel._send_eof()
     channel.close()
@@ -305,3 +305,19 @@ def test_a_packet_overtaken_by_its_channels_close_spares_the_connection(ssh, ope
     channel.transport._send_user_message(late)
     assert shell.run(read("echo still here")).stdout == "still here\n"
     assert host.logins == 1
+
+
+def test_a_command_that_lists_processes_does_not_end_its_own_output(open_shell):
+    output = open_shell("local").run(
+        read("ps -ww -o args= -p $PPID -p $(ps -o sid= -p $$); echo end")
+    )
+    assert "opscli_line" in output.stdout
+    assert output.stdout.endswith("end\n")
+
+
+def test_a_shell_hands_out_nothing_that_can_start_a_command(open_shell):
+    shell = open_shell("local")
+    offered = {name for name in dir(shell) if not name.startswith("_")}
+    assert offered == {"access", "host", "declared", "run", "connect", "reach", "forwarder"}
+    assert shell.reach(Deadline(5)) is None
+    assert not hasattr(shell.forwarder(Deadline(5)), "start")

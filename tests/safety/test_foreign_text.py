@@ -36,7 +36,8 @@ KEY = ["MIIEvQIBADANBgkqhkiG9w0BAQEFAASC" * 2, "c2VjcmV0c2VjcmV0c2VjcmV0" * 2, "
 def test_a_secret_is_known_by_its_look_and_the_rest_is_kept(line):
     before, _, rest = line.rpartition("<")
     secret, _, after = rest.partition(">")
-    assert redact_foreign(before + secret + after) == f"{before}[redacted]{after}"
+    mask = "***" if "://" in line else "[redacted]"
+    assert redact_foreign(before + secret + after) == before + mask + after
 
 
 @pytest.mark.parametrize(

@@ -129,3 +129,17 @@ def test_a_log_that_supervisorctl_cannot_carry_is_read_from_its_file(here, super
     daemon.config.with_name("api.log").write_bytes(b"\x1b[31mred\n\xff\n")
     assert texts(project) == ["\x1b[31mred", "\ufffd"]
     assert not (project.root / "ran").exists()
+
+
+@pytest.mark.parametrize("pattern", ["(a{1,1000}){1,1000}b", "((a{99}){99}){99}", "a" + "+" * 40])
+def test_a_pattern_that_would_fill_the_memory_is_refused(here, pattern):
+    reply = here(FILES).call("services", "logs", "api", "--grep", pattern)
+    assert (reply.code, reply.error["code"]) == (2, "bad_pattern")
+
+
+def test_a_search_ends_within_its_limits(here):
+    project = here(FILES)
+    project.write("log/a.log", f"{'a' * 1500}b\n" * 50 + "id 01234567-89ab-cdef\n")
+    assert len(texts(project, "--grep", "[0-9a-f]{8}(-[0-9a-f]{4}){2}|x.{0,200}y")) == 1
+    slow = r"^(a*)(a*)(a*)(a*)\4\3\2\1b\1$"
+    assert project.call("services", "logs", "api", "--grep", slow, "--timeout", "1s").code == 5

@@ -46,7 +46,6 @@ class Carrier:
 
     def ask(self) -> None:
         """`answered` is set when the peer is next heard."""
-        assert self._probe
         self.answered.clear()
         self._answer_due = self._answer_due or Deadline(self._patience)
         threading.Thread(target=self._probe, daemon=True).start()
