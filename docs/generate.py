@@ -48,6 +48,11 @@ def schema(kind: type) -> str:
                 key["anyOf"] = [each for each in key["anyOf"] if each != {"type": "null"}]
             if key.get("default", "") is None:
                 del key["default"]
+    if env := described["$defs"].get("EnvironmentTable"):  # an override gives only what differs
+        keys = described["$defs"]["Service"]["properties"]
+        keys = keys | {"manager": {"type": "object"}, "deploy": {"type": "object"}}
+        override = {"type": "object", "properties": keys, "additionalProperties": False}
+        env["properties"]["services"]["additionalProperties"] = override
     dialect = {"$schema": "https://json-schema.org/draft/2020-12/schema"}
     return json.dumps(dialect | described, indent=1, ensure_ascii=False) + "\n"
 

@@ -1,6 +1,6 @@
 """`opscli.toml` as a whole, and one environment's view of it."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Literal
 
@@ -8,6 +8,7 @@ import msgspec
 
 from opscli.config.actions import Action
 from opscli.config.checks import Check
+from opscli.config.clusters import Cluster
 from opscli.config.databases import Database
 from opscli.config.hosts import Host
 from opscli.config.services import Service
@@ -22,11 +23,14 @@ class EnvironmentTable(NamedTable, frozen=True, kw_only=True):
     policy: str = "default"
     hosts: dict[str, Host] = msgspec.field(default_factory=dict)
     databases: dict[str, Database] = msgspec.field(default_factory=dict)
+    cluster: Cluster | None = None
+    # Written as the keys that differ here. The loader completes each from `[services.NAME]`.
+    services: dict[str, Service] = msgspec.field(default_factory=dict)
 
 
 @dataclass(frozen=True)
 class Environment:
-    """What exists in one environment: declarations with no host or database here are left out."""
+    """What exists in one environment: what has no host, cluster or database here is left out."""
 
     name: str
     policy: str
@@ -35,9 +39,10 @@ class Environment:
     services: Mapping[str, Service]
     checks: Mapping[str, Check]
     actions: Mapping[str, Action]
+    cluster: Cluster | None = None
 
     def hosts_in(self, role: str) -> list[Host]:
-        return [host for host in self.hosts.values() if role in host.roles]
+        return [host for host in self.hosts.values() if role and role in host.roles]
 
     def targets(self, kind: TargetKind) -> list[str]:
         if kind == "check":
@@ -80,6 +85,17 @@ class Inventory(Table, frozen=True, kw_only=True):
     actions: dict[str, Action] = msgspec.field(default_factory=dict)
     env: dict[str, EnvironmentTable] = msgspec.field(default_factory=dict)
 
+    def services_in(self, environment: str) -> dict[str, Service]:
+        """With that environment's own values, whether or not they have a place to run there."""
+        return self.services | self.env[environment].services
+
+    def declared_services(self) -> Iterator[tuple[str, Service]]:
+        """Each service and each environment's variant of one, with its key."""
+        yield from ((f"services.{name}", service) for name, service in self.services.items())
+        for env in self.env.values():
+            for name, service in env.services.items():
+                yield f"env.{env.name}.services.{name}", service
+
     def environment(self, name: str) -> Environment:
         if name not in self.env:
             raise unknown_name("environment", name, self.env)
@@ -94,12 +110,18 @@ class Inventory(Table, frozen=True, kw_only=True):
                 and (declared.sql is None or bool(table.databases))
             )
 
+        services = {
+            key: service
+            for key, service in self.services_in(name).items()
+            if (table.cluster if service.in_cluster else service.role in roles)
+        }
         return Environment(
             name=name,
             policy=table.policy,
             hosts=table.hosts,
             databases=table.databases,
-            services={key: value for key, value in self.services.items() if value.role in roles},
+            cluster=table.cluster,
+            services=services,
             checks={key: value for key, value in self.checks.items() if applies(value)},
             actions={key: value for key, value in self.actions.items() if applies(value)},
         )

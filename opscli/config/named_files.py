@@ -11,9 +11,10 @@ from pathlib import Path
 import msgspec
 
 from opscli.config.inventory import Inventory
+from opscli.config.kubeconfig import named_by
 from opscli.config.placeholders import PLACEHOLDER
 from opscli.config.secrets import listed_references
-from opscli.config.services import PlainCommands, Supervisor
+from opscli.config.services import PlainCommands, Service, Supervisor
 from opscli.config.validation import secret_references
 
 # These run a later word, so that word is a program too.
@@ -38,11 +39,14 @@ def named_files(inventory: Inventory, root: Path, commands: Iterable[str]) -> se
         paths += glob.glob(f"{pattern.rstrip('/')}/**", root_dir=root, recursive=True)
     if inventory.ssh_config:
         paths += _ssh_files(root / os.path.expanduser(inventory.ssh_config), root, set())
+    for env in inventory.env.values():
+        if env.cluster and env.cluster.kubeconfig:
+            paths += _kubeconfig_files(root / os.path.expanduser(env.cluster.kubeconfig), root)
     for command in (*commands, *_local_commands(inventory)):
         paths += _programs(command, root)
     # A host's variable may be part of a path. What a deploy puts in place is not the project's.
     paths += [match for path in paths for match in _filled(path, root) if "{{" in path]
-    deploys = [service.deploy.path for service in inventory.services.values() if service.deploy]
+    deploys = [service.deploy.path for service in _services(inventory) if service.deploy]
     deployed = [f"{name}/*" for path in deploys if (name := project_path(_glob(path), root))]
     return {
         name
@@ -50,6 +54,18 @@ def named_files(inventory: Inventory, root: Path, commands: Iterable[str]) -> se
         if "{{" not in path and (name := project_path(path, root))
         if not os.path.isdir(root / name) and not any(fnmatchcase(name, each) for each in deployed)
     }
+
+
+def _services(inventory: Inventory) -> list[Service]:
+    return [service for _, service in inventory.declared_services()]
+
+
+def _kubeconfig_files(kubeconfig: Path, root: Path) -> list[str]:
+    files, plugins = named_by(kubeconfig)
+    programs = [path for argv in plugins for path in _programs(shlex.join(argv), root)]
+    # Unlike a command's, a plugin's data files decide who it logs in as.
+    words = [word.rpartition("=")[2] for argv in plugins for word in argv[1:]]
+    return [str(kubeconfig), *files, *programs, *filter(lambda w: os.path.isfile(root / w), words)]
 
 
 def _glob(path: str) -> str:
@@ -73,7 +89,7 @@ def project_path(path: str, root: Path) -> str | None:
 
 def _certificates(inventory: Inventory) -> Iterator[str]:
     tables = [*inventory.checks.values(), *inventory.actions.values()]
-    tables += [check for service in inventory.services.values() for check in service.checks]
+    tables += [check for service in _services(inventory) for check in service.checks]
     tls = [database.tls for env in inventory.env.values() for database in env.databases.values()]
     for table in (*tables, *tls):
         yield from filter(None, (getattr(table, key, None) for key in ("ca", "cert")))
@@ -92,8 +108,8 @@ def _local_commands(inventory: Inventory) -> Iterator[str]:
     for action in inventory.actions.values():
         if action.command and action.role in local_roles:
             yield shlex.join(action.command)
-    for service in inventory.services.values():
-        if service.role not in local_roles:
+    for service in _services(inventory):
+        if (service.role or None) not in local_roles:
             continue
         yield from (check.command for check in service.checks if check.command)
         if isinstance(service.manager, PlainCommands):

@@ -36,7 +36,7 @@ def parse_inventory(files: dict[str, bytes]) -> Inventory:
     for part in parts.values():
         merged = overlay(merged, part)
     try:
-        inventory = convert(_named(merged), Inventory, "")
+        inventory = convert(_named(_with_overrides_completed(merged)), Inventory, "")
         validate(inventory)
     except Invalid as error:
         key = str(error.details["key"])
@@ -69,6 +69,34 @@ def overlay(base: Raw, over: Raw) -> Raw:
     }
 
 
+def _with_overrides_completed(raw: Raw) -> Raw:
+    declared = _tables_in(raw, "services")
+    for env_name, env in _tables_in(raw, "env").items():
+        for name, own in _tables_in(env, "services").items():
+            if name not in declared:
+                key = f"env.{env_name}.services.{name}"
+                message = f": {key}: there is no [services.{name}] to override."
+                raise Invalid("invalid_config", message, suggest(name, declared), key=key)
+            env["services"][name] = _overridden(declared[name], own)
+    return raw
+
+
+def _overridden(service: Raw, own: Raw) -> Raw:
+    """A manager with a `kind` is a whole one. A move to or from a cluster drops what cannot go."""
+    was, now = (_tables_in(each, None).get("manager", {}).get("kind") for each in (service, own))
+    dropped = {"manager"} if now else set()
+    if now and (was == "kubernetes") != (now == "kubernetes"):
+        dropped |= {"role", "logs", "deploy"}
+    return overlay({key: value for key, value in service.items() if key not in dropped}, own)
+
+
+def _tables_in(parent: Raw, section: str | None) -> dict[str, Raw]:
+    """Anything else there is left for `convert` to refuse."""
+    tables = parent.get(section) if section else parent
+    found = tables.items() if isinstance(tables, dict) else ()
+    return {name: table for name, table in found if isinstance(table, dict)}
+
+
 def _sets(raw: Any, key: str) -> bool:
     for part in key.partition("[")[0].split("."):
         if not isinstance(raw, dict) or part not in raw:
@@ -79,13 +107,16 @@ def _sets(raw: Any, key: str) -> bool:
 
 def _named(raw: Raw) -> Raw:
     def name_each(parent: Raw, section: str) -> Iterator[Raw]:
-        tables = parent.get(section)
-        for name, table in tables.items() if isinstance(tables, dict) else ():
-            if isinstance(table, dict):
-                table[NAME_KEY] = name
-                yield table
+        for name, table in _tables_in(parent, section).items():
+            table[NAME_KEY] = name
+            yield table
 
-    below = {"env": ("hosts", "databases"), "actions": ("params",), "services": (), "checks": ()}
+    below = {
+        "env": ("hosts", "databases", "services"),
+        "actions": ("params",),
+        "services": (),
+        "checks": (),
+    }
     for section, subsections in below.items():
         for table in name_each(raw, section):
             for subsection in subsections:

@@ -4,6 +4,7 @@ import re
 from typing import Literal
 
 from opscli.config.checks import Check
+from opscli.config.clusters import Kubernetes
 from opscli.config.deploys import Deploy
 from opscli.config.table import NamedTable, Table
 from opscli.units import Duration
@@ -50,8 +51,8 @@ class PlainCommands(Table, frozen=True, kw_only=True, tag_field="kind", tag="com
 
 
 class Service(NamedTable, frozen=True, kw_only=True):
-    role: str
-    manager: Systemd | Supervisor | PlainCommands
+    role: str = ""  # none in a cluster
+    manager: Systemd | Supervisor | PlainCommands | Kubernetes
     needs: tuple[str, ...] = ()
     logs: tuple[str, ...] = ()
     start_timeout: Duration = Duration(60)
@@ -65,6 +66,20 @@ class Service(NamedTable, frozen=True, kw_only=True):
             raise ValueError("start_timeout and stop_timeout must be more than zero")
         if any(check.role or check.needs for check in self.checks):
             raise ValueError("a service's checks take the service's own role and needs")
+        if not (self.role or self.in_cluster):
+            raise ValueError("missing the key role")
+        if self.in_cluster and (self.role or self.logs or any(each.disk for each in self.checks)):
+            raise ValueError("a service in a cluster has no hosts: no role, logs or disk check")
+
+    @property
+    def in_cluster(self) -> bool:
+        return isinstance(self.manager, Kubernetes)
+
+    @property
+    def kubernetes(self) -> Kubernetes:
+        if not isinstance(self.manager, Kubernetes):
+            raise RuntimeError(f"{self.name} does not run in a cluster")
+        return self.manager
 
     @property
     def has_logs(self) -> bool:

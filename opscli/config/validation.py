@@ -7,8 +7,9 @@ from itertools import chain
 
 from opscli.config.actions import Action
 from opscli.config.checks import Check
+from opscli.config.clusters import CLUSTER, forwarded_service
 from opscli.config.databases import has_password
-from opscli.config.inventory import Inventory
+from opscli.config.inventory import EnvironmentTable, Inventory
 from opscli.config.secrets import KINDS, is_reference, listed_references
 from opscli.config.table import SecretReferences
 from opscli.errors import Invalid, suggest
@@ -40,13 +41,64 @@ def validate(inventory: Inventory) -> None:
                 code="plaintext_secret",
             )
     _check_references(inventory)
+    _check_services(inventory, None)
+    for env in inventory.env.values():
+        _check_cluster(env)
+        if env.services:
+            _check_services(inventory, env)
+
+
+def _check_cluster(env: EnvironmentTable) -> None:
+    hint = f"Declare it under [env.{env.name}.cluster]."
+    if env.cluster and CLUSTER in env.hosts:
+        problem = "reports call the environment's cluster by that name"
+        raise _invalid(f"env.{env.name}.hosts.{CLUSTER}", problem, "Rename the host.")
+    for name, database in env.databases.items():
+        key = f"env.{env.name}.databases.{name}.via"
+        try:
+            forwarded = forwarded_service(database.via)
+        except ValueError as error:
+            raise _invalid(key, str(error), "Mend that value.") from error
+        if forwarded and not env.cluster:
+            raise _invalid(key, f"{env.name} has no cluster", hint)
+
+
+def _check_services(inventory: Inventory, env: EnvironmentTable | None) -> None:
+    """As declared or, with `env`, as that environment overrides them."""
+    services = inventory.services_in(env.name) if env else inventory.services
+    databases, roles = _databases(inventory), _roles(inventory)
+
+    def key_of(name: str) -> str:
+        own = env and name in env.services
+        return f"env.{env.name}.services.{name}" if env and own else f"services.{name}"
+
+    def always_overridden(name: str) -> bool:
+        return bool(inventory.env) and all(name in each.services for each in inventory.env.values())
+
+    released = {name for name, service in services.items() if service.deploy}
+    for name, service in services.items():
+        key = key_of(name)
+        if service.in_cluster and not any(each.cluster for each in inventory.env.values()):
+            hint = "Declare one under [env.NAME.cluster]."
+            raise _invalid(f"{key}.manager", "no environment has a cluster", hint)
+        if env or not always_overridden(name):
+            _require(f"{key}.role", "host with the role", [service.role or None], roles)
+        _require(f"{key}.needs", "service or database", service.needs, databases | services.keys())
+        _require(f"{key}.checks", "database", [check.db for check in service.checks], databases)
+        if service.deploy:
+            others = services.keys() - {name}
+            _require(f"{key}.deploy.with", "other service", service.deploy.companions, others)
+            for companion in released.intersection(service.deploy.companions):
+                problem = f"{companion} already runs from another release"
+                raise _invalid(f"{key}.deploy.with", problem, "A service has one release.")
+            released.update(service.deploy.companions)
     try:
-        needs = {name: service.needs for name, service in inventory.services.items()}
-        TopologicalSorter(needs).prepare()
+        TopologicalSorter({name: service.needs for name, service in services.items()}).prepare()
     except CycleError as error:
         cycle = error.args[1][::-1]
+        culprit = next((name for name in cycle if env and name in env.services), cycle[0])
         raise _invalid(
-            f"services.{cycle[0]}.needs",
+            f"{key_of(culprit)}.needs",
             f"a dependency cycle: {' needs '.join(cycle)}",
             "Remove one of these needs.",
             code="dependency_cycle",
@@ -83,18 +135,26 @@ def _names(inventory: Inventory) -> Iterator[tuple[str, str]]:
         yield from ((f"env.{env.name}.databases.{name}", name) for name in env.databases)
 
 
-def _check_references(inventory: Inventory) -> None:
-    def require(key: str, kind: str, names: Iterable[str | None], known: Collection[str]) -> None:
-        for name in names:
-            if name is not None and name not in known:
-                raise _invalid(key, f"there is no {kind} {name!r}", suggest(name, known))
+def _require(key: str, kind: str, names: Iterable[str | None], known: Collection[str]) -> None:
+    for name in names:
+        if name is not None and name not in known:
+            raise _invalid(key, f"there is no {kind} {name!r}", suggest(name, known))
 
-    envs = inventory.env.values()
-    databases = {name for env in envs for name in env.databases}
-    roles = {role for env in envs for host in env.hosts.values() for role in host.roles}
+
+def _databases(inventory: Inventory) -> set[str]:
+    return {name for env in inventory.env.values() for name in env.databases}
+
+
+def _roles(inventory: Inventory) -> set[str]:
+    hosts = (host for env in inventory.env.values() for host in env.hosts.values())
+    return {role for host in hosts for role in host.roles}
+
+
+def _check_references(inventory: Inventory) -> None:
+    databases, roles = _databases(inventory), _roles(inventory)
     needable = databases | inventory.services.keys()
 
-    require("default_env", "environment", [inventory.default_env], inventory.env)
+    _require("default_env", "environment", [inventory.default_env], inventory.env)
     for section, taken in (("services", databases), ("checks", needable)):
         for name in getattr(inventory, section).keys() & taken:
             raise _invalid(
@@ -102,26 +162,13 @@ def _check_references(inventory: Inventory) -> None:
                 "databases, services and checks share one set of names, and this one is taken",
                 "Rename one of them.",
             )
-    released = {name for name, service in inventory.services.items() if service.deploy}
-    for name, service in inventory.services.items():
-        key = f"services.{name}"
-        require(f"{key}.role", "host with the role", [service.role], roles)
-        require(f"{key}.needs", "service or database", service.needs, needable)
-        require(f"{key}.checks", "database", [check.db for check in service.checks], databases)
-        if service.deploy:
-            others = inventory.services.keys() - {name}
-            require(f"{key}.deploy.with", "other service", service.deploy.companions, others)
-            for companion in released.intersection(service.deploy.companions):
-                problem = f"{companion} already runs from another release"
-                raise _invalid(f"{key}.deploy.with", problem, "A service has one release.")
-            released.update(service.deploy.companions)
     declared: Iterable[tuple[str, Check | Action]] = chain(
         ((f"checks.{name}", check) for name, check in inventory.checks.items()),
         ((f"actions.{name}", action) for name, action in inventory.actions.items()),
     )
     for key, each in declared:
-        require(f"{key}.envs", "environment", each.envs, inventory.env)
-        require(f"{key}.role", "host with the role", [each.role], roles)
-        require(f"{key}.db", "database", [each.db], databases)
+        _require(f"{key}.envs", "environment", each.envs, inventory.env)
+        _require(f"{key}.role", "host with the role", [each.role], roles)
+        _require(f"{key}.db", "database", [each.db], databases)
         if isinstance(each, Check):
-            require(f"{key}.needs", "service or database", each.needs, needable)
+            _require(f"{key}.needs", "service or database", each.needs, needable)

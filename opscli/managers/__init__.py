@@ -2,7 +2,7 @@
 
 import shlex
 
-from opscli.config.services import Service, Supervisor, Systemd
+from opscli.config.services import PlainCommands, Service, Supervisor, Systemd
 from opscli.errors import Invalid
 from opscli.hosts.shell import Shell
 from opscli.hosts.templates import fill, variables_of
@@ -38,6 +38,8 @@ def manager_for(service: Service, shell: Shell) -> Manager:
         raise Invalid(
             "bad_variable", f"In {where}, {error}.", "Correct the host's vars in opscli.toml."
         ) from error
+    if not isinstance(declared, PlainCommands):
+        raise RuntimeError(f"{service.name} does not run on hosts")
     return PlainManager(declared, service.name, shell)
 
 
