@@ -148,7 +148,7 @@ def test_a_cancelled_call_stops_its_statement(project, database, protocol):
         "postgresql": "SELECT count(*) AS endless FROM (SELECT generate_series(1, 1e12)) numbers",
         "sqlite": "WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n) "
         "SELECT count(*) FROM n",
-    }.get(database.engine, "SELECT count(*) AS endless FROM many a, many b, many c, many d")
+    }.get(database.engine, "SELECT sum(a.n + b.n + c.n) AS endless FROM many a, many b, many c")
     database.run(f"CREATE TABLE many AS {series(database.engine, 10_000)}")
     on_server = database.engine != "sqlite"
 
