@@ -4,7 +4,7 @@ set -eu
 cache="$HOME/.cache/opscli-tests"
 installed=/var/tmp/opscli-tests # which the accounts that run the servers can enter
 
-packages="busybox curl dbus fish git gnome-keyring haproxy mariadb-server monitoring-plugins-basic
+packages="busybox chromium curl dbus fish git gnome-keyring haproxy mariadb-server monitoring-plugins-basic
   openssh-client openssh-server openssl pgbouncer postgresql procps sudo supervisor tcsh zsh $*"
 command -v npm >/dev/null || packages="$packages npm"
 
@@ -45,4 +45,9 @@ from_conda_forge python-3.14 python python=3.14
 if [ ! -x "$cache/codex/node_modules/.bin/codex" ]; then
   mkdir -p "$cache/codex"
   npm install --silent --prefix "$cache/codex" @openai/codex
+fi
+
+if [ ! -d "$cache/oidc/node_modules/oidc-provider" ]; then
+  mkdir -p "$cache/oidc"
+  npm install --silent --prefix "$cache/oidc" oidc-provider@9
 fi

@@ -4,10 +4,11 @@ from typing import Any
 
 from opscli.admin.records import visible_in
 from opscli.errors import Invalid, Refused
-from opscli.safety import approvals, consent
+from opscli.safety import approvals, approvers, consent
 from opscli.safety.access import ReadAccess, WriteAccess
 from opscli.safety.approvals import Approval
 from opscli.safety.plan import Plan, Result, Step, WritePlan, reading
+from opscli.team import store
 from opscli.wording import timestamp
 
 
@@ -31,7 +32,9 @@ def plan_show(access: ReadAccess, approval_id: str) -> Plan:
         approval, there = _find(access, approval_id)
         there.require_read()
         decision = {"plan": approval.plan, "decided_by": approval.decided_by, "note": approval.note}
-        shown = consent.without_hidden_values(there, approval.shown)
+        decision |= {"passkey": approval.passkey} if approval.passkey else {}
+        decision |= {"approval_url": link} if (link := _link(access, approval)) else {}
+        shown = consent.without_hidden_values(there.policy, approval.shown)
         return Result({**_facts(approval), **decision, **shown}, env=approval.env)
 
     return reading(f"Show the request {approval_id}", "approvals", run)
@@ -41,16 +44,19 @@ def plan_grant(access: ReadAccess, approval_id: str) -> Plan:
     approval, there = _find(access, approval_id)
 
     def run(access: WriteAccess) -> Result:
-        _require_approver(there, approval)
-        if not access.caller.has_terminal:
+        signed = access.caller.principal.passkey
+        if not signed and (link := _link(access, approval)):
+            approvals.require_state(approval, "pending")
             raise Refused(
-                "terminal_required",
-                "Granting takes a person at a terminal.",
-                f"Have a person run: opscli --write approvals grant {approval.id}",
+                "passkey_required",
+                "On a team server, only a person's passkey grants. Nothing changed.",
+                f"Approve it at {link}",
+                approval=approval.id,
+                approval_url=link,
             )
-        approvals.require_state(approval, "pending")
-        asked = f"{approval.requester} asked at {timestamp(approval.requested)}"
-        consent.confirm(there, approval.shown, f"{asked} to write to {approval.env}.")
+        _require_approver(there, approval)
+        if not signed:
+            _confirm_at_terminal(there, approval)
         granted = approvals.decide(there, approval.id, "granted")
         headline = f"Granted. The same command now runs once, until {timestamp(granted.expires)}."
         return _decided(granted, headline)
@@ -73,29 +79,39 @@ def plan_deny(access: ReadAccess, approval_id: str) -> Plan:
 
 def _find(access: ReadAccess, approval_id: str) -> tuple[Approval, ReadAccess]:
     approval = approvals.find(access.location, approval_id)
+    there = access.in_environment(approval.env)
+    if not there.policy.admits(access.caller.principal):
+        there.require_read()
     if access.options.env not in (None, approval.env):
         message = f"The request {approval.id} belongs to {approval.env}."
         raise Invalid("wrong_environment", message, "Leave --env out.")
-    return approval, access.in_environment(approval.env)
+    return approval, there
+
+
+def _link(access: ReadAccess, approval: Approval) -> str | None:
+    """The request's page, if the caller or the requester came through a team server."""
+    server = access.caller.principal.server
+    if server is None and not approval.principal.startswith("account:"):
+        with store.opened(access.location) as opened:
+            server = store.server_url(opened)
+    return approvals.link_to(server, approval.id) if server else None
 
 
 def _require_approver(there: ReadAccess, approval: Approval) -> None:
-    caller, group = there.caller, there.policy.approvals.group
-    if group is None and not caller.separate_account:
-        return
-    if group is None:
-        problem = f"The policy {there.env.policy} names no group that may grant."
-        hint = 'Have the broker\'s owner set group = "…" under [approvals].'
-    elif not caller.separate_account:
-        problem = f"The policy wants a second person from {group}, which one account cannot prove."
-        hint = "Set OPSCLI_BROKER to the socket of a broker that runs under its own account."
-    elif caller.principal.key == approval.principal:
-        problem, hint = "No one may grant their own request.", f"Ask someone else in {group}."
-    elif not caller.principal.is_in(group):
-        problem, hint = f"{caller.user} is not in the group {group}.", f"Ask someone in {group}."
-    else:
-        return
-    raise Refused("not_an_approver", problem, hint)
+    if refusal := approvers.obstacle(there.caller, there.policy, approval):
+        raise refusal
+
+
+def _confirm_at_terminal(there: ReadAccess, approval: Approval) -> None:
+    if not there.caller.has_terminal:
+        raise Refused(
+            "terminal_required",
+            "Granting takes a person at a terminal.",
+            f"Have a person run: opscli --write approvals grant {approval.id}",
+        )
+    approvals.require_state(approval, "pending")
+    asked = f"{approval.requester} asked at {timestamp(approval.requested)}"
+    consent.confirm(there, approval.shown, f"{asked} to write to {approval.env}.")
 
 
 def _facts(approval: Approval) -> dict[str, Any]:

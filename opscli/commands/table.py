@@ -30,6 +30,10 @@ NOUNS = {
     "init": "Start a project",
     "agent": "Rules and the skill for agent hosts",
     "mcp": "Serve the commands over MCP",
+    "login": "Sign in to a team server",
+    "logout": "Revoke this machine's login",
+    "whoami": "Your name and groups",
+    "team": "People and tokens of a team server",
     "broker": "The resident helper",
 }
 DEFAULT_VERBS = {"health": "check"}

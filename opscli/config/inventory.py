@@ -13,6 +13,7 @@ from opscli.config.databases import Database
 from opscli.config.hosts import Host
 from opscli.config.services import Service
 from opscli.config.table import NamedTable, Table
+from opscli.config.team import Team
 from opscli.errors import Invalid, suggest, unknown_name
 
 # What a policy pattern's `:target` names. Health's targets are services, databases and checks.
@@ -84,6 +85,7 @@ class Inventory(Table, frozen=True, kw_only=True):
     checks: dict[str, Check] = msgspec.field(default_factory=dict)
     actions: dict[str, Action] = msgspec.field(default_factory=dict)
     env: dict[str, EnvironmentTable] = msgspec.field(default_factory=dict)
+    team: Team = msgspec.field(default_factory=Team)
 
     def services_in(self, environment: str) -> dict[str, Service]:
         """With that environment's own values, whether or not they have a place to run there."""

@@ -113,6 +113,8 @@ def secret_references(inventory: Inventory) -> Iterator[tuple[str, SecretReferen
             yield f"{key}.password", database.password, name
             if database.write:
                 yield f"{key}.write.password", database.write.password, f"{name}-writer"
+    if oidc := inventory.team.oidc:
+        yield "team.oidc.client_secret", oidc.client_secret, "oidc-client"
     for action in inventory.actions.values():
         yield f"actions.{action.name}.bearer", action.bearer, f"{action.name}-token"
         for header, references in action.secret_headers.items():
@@ -129,6 +131,7 @@ def _names(inventory: Inventory) -> Iterator[tuple[str, str]]:
         yield "project", inventory.project
     for section in ("services", "checks", "actions", "env"):
         yield from ((f"{section}.{name}", name) for name in getattr(inventory, section))
+    yield from ((f"team.workloads.{name}", name) for name in inventory.team.workloads)
     for env in inventory.env.values():
         yield f"env.{env.name}.policy", env.policy
         yield from ((f"env.{env.name}.hosts.{name}", name) for name in env.hosts)

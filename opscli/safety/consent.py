@@ -6,19 +6,16 @@ import time
 from collections.abc import Mapping
 from typing import Any
 
-import msgspec
-
 from opscli.cancellation import glance
 from opscli.errors import Interrupted, Refused
 from opscli.safety import approvals
 from opscli.safety.access import ReadAccess
 from opscli.safety.approvals import Approval
 from opscli.safety.plan import Result
-from opscli.safety.policy import Decision
+from opscli.safety.policy import Decision, Policy
 from opscli.safety.proposal import Proposal
 from opscli.safety.redaction import redact_sql
 
-NOTIFY_SECONDS = 10
 POLL_SECONDS = 0.2
 
 
@@ -35,17 +32,17 @@ def obtain_grant(access: ReadAccess, proposal: Proposal, decision: Decision) -> 
         confirm(access, shown, f"{caller.user} is about to write to {access.env.name}.")
         return approvals.file_request(access, proposal.id, shown, granted=True)[0]
     if approval is None:
-        approval, new = approvals.file_request(access, proposal.id, proposal.for_approver())
-        if new:
-            _notify(access, approval)
+        approval = _ask(access, proposal)
     approval = _wait(access, approval)
     if approval.state == "pending":
+        link = _link(access, approval)
         raise Refused(
             "approval_required",
             f"This write needs a person's grant ({decision.rule}). Nothing changed. Once it is "
             "granted, run the same command again.",
-            f"opscli --write approvals grant {approval.id}",
+            f"Have a person approve it at {link}" if link else _grant_command(approval),
             approval=approval.id,
+            **({"approval_url": link} if link else {}),
         )
     if approval.state == "denied":
         raise Refused(
@@ -64,23 +61,44 @@ def confirm(access: ReadAccess, shown: Mapping[str, Any], headline: str) -> None
         raise Refused("not_confirmed", f"The answer was not {name}. Nothing changed.", "Try again.")
 
 
-def without_hidden_values(access: ReadAccess, shown: Mapping[str, Any]) -> Mapping[str, Any]:
-    """A request as anyone may read it. The approver's own terminal gets the literals too."""
+def without_hidden_values(policy: Policy, shown: Mapping[str, Any]) -> Mapping[str, Any]:
+    """A request as anyone may read it. Whoever may approve it gets the literals too."""
     sql = shown["arguments"].get("sql", "")
     words = set(re.findall(r"\w+", sql.lower()))
-    tables = [pattern.lower().split(".")[-2:][0] for pattern in access.policy.read.hide]
+    tables = [pattern.lower().split(".")[-2:][0] for pattern in policy.read.hide]
     if not any(fnmatch.filter(words, table) for table in tables):
         return shown
     steps = [step | {"summary": redact_sql(step["summary"], True)} for step in shown["steps"]]
     return {**shown, "steps": steps, "arguments": {"sql": redact_sql(sql, literals=True)}}
 
 
+def _ask(access: ReadAccess, proposal: Proposal) -> Approval:
+    shown, who = proposal.for_approver(), access.caller.principal
+    shown |= {"claimed": who.claimed} if who.server and who.claimed else {}
+    approval, new = approvals.file_request(access, proposal.id, shown)
+    if new and access.policy.approvals.notify:
+        from opscli.safety.notify import announce
+
+        readable = without_hidden_values(access.policy, approval.shown)
+        announce(access, approval, readable, _link(access, approval))
+    return approval
+
+
+def _link(access: ReadAccess, approval: Approval) -> str | None:
+    server = access.caller.principal.server
+    return approvals.link_to(server, approval.id) if server else None
+
+
+def _grant_command(approval: Approval) -> str:
+    return f"opscli --write approvals grant {approval.id}"
+
+
 def _wait(access: ReadAccess, approval: Approval) -> Approval:
     deadline = time.monotonic() + (access.options.wait or 0)
+    awaited = _link(access, approval) or _grant_command(approval)
     try:
         while approval.state == "pending" and time.monotonic() < deadline:
-            waiting = f"waiting for: opscli --write approvals grant {approval.id}"
-            access.display.progress("approval", waiting)
+            access.display.progress("approval", f"waiting for: {awaited}")
             time.sleep(glance(POLL_SECONDS))
             approval = approvals.find(access.location, approval.id)
     except KeyboardInterrupt:
@@ -91,28 +109,3 @@ def _wait(access: ReadAccess, approval: Approval) -> Approval:
             approval=approval.id,
         ) from None
     return approval
-
-
-def _notify(access: ReadAccess, approval: Approval) -> None:
-    from opscli.config.programs import run_program
-
-    if not (command := access.policy.approvals.notify):
-        return
-    facts = {
-        "id": approval.id,
-        "env": approval.env,
-        "requester": approval.requester,
-        "command": approval.shown["command"],
-        "reason": approval.shown.get("reason", ""),
-    }
-    variables = {f"OPSCLI_APPROVAL_{key.upper()}": value for key, value in facts.items()}
-    status, _ = run_program(
-        access.project.trusted_command(command),
-        access.project.root,
-        {**access.caller.environ, **variables},
-        NOTIFY_SECONDS,
-        msgspec.json.encode({**without_hidden_values(access, approval.shown), **facts}) + b"\n",
-    )
-    if status != 0:
-        how = "timed out" if status is None else f"exited {status}"
-        access.warn(f"The policy's notify command {how}, so tell an approver yourself.")

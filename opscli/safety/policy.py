@@ -7,6 +7,7 @@ from typing import Annotated, Literal
 
 import msgspec
 
+from opscli.config.secrets import listed_references
 from opscli.config.table import Table
 from opscli.principal import Principal
 from opscli.units import Duration, Size
@@ -68,7 +69,19 @@ class Profile(Table, frozen=True, kw_only=True):
 class ApprovalSettings(Table, frozen=True, kw_only=True):
     expire: Duration = Duration(900)
     group: str | None = None
-    notify: str | None = None
+    # Each is a command to run, or a secret reference to a webhook's URL.
+    notify: str | tuple[str, ...] | None = None
+
+    def __post_init__(self) -> None:
+        if any(each.startswith(("http://", "https://")) for each in self.notified):
+            raise ValueError(
+                "a webhook's URL is a secret, and secrets stay out of this file\n"
+                'Refer to it, as in notify = "file:/etc/opscli/webhook".'
+            )
+
+    @property
+    def notified(self) -> tuple[str, ...]:
+        return listed_references(self.notify or ())
 
 
 class UndoSettings(Table, frozen=True, kw_only=True):

@@ -12,6 +12,7 @@ import msgspec
 
 from opscli.config.location import LOCAL_OVERRIDES, Location
 from opscli.config.named_files import named_files
+from opscli.config.secrets import is_reference
 from opscli.errors import Invalid, suggest, unknown_name
 from opscli.safety.access import WriteAccess
 from opscli.safety.command import Command
@@ -41,7 +42,12 @@ def take_snapshot(location: Location, profile: str | None) -> Snapshot:
     profiles = {name for policy in policies for name in policy.profiles}
     if profile is not None and profile not in profiles:
         raise unknown_name("profile", profile, profiles, "this project's policies")
-    notify = [policy.approvals.notify for policy in policies if policy.approvals.notify]
+    notify = [
+        each.removeprefix("command:")
+        for policy in policies
+        for each in policy.approvals.notified
+        if each.startswith("command:") or not is_reference(each)
+    ]
     files = dict(settings.files)
     named = named_files(settings.inventory, location.root, notify) - files.keys()
     absent = {name for name in named if not os.path.exists(location.root / name)}

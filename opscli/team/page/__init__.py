@@ -1,0 +1,1 @@
+"""The approval page: what a browser is shown, and what its buttons do."""
