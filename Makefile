@@ -7,8 +7,11 @@ PYTEST := pytest -n 3 --dist loadfile -q
 # The tests that drive commands. They run a second time, through the broker.
 COMMAND_TESTS := tests/actions tests/admin tests/agents tests/cli tests/db tests/deploy \
 	tests/health tests/output tests/safety tests/services
+NEWEST_PYTHON := /var/tmp/opscli-tests/python-3.14/bin/python
+SMOKE_TESTS := tests/broker/test_calls.py tests/broker/test_helper.py tests/cli tests/db/test_query.py \
+	tests/agents/test_mcp.py tests/test_readme.py
 
-.PHONY: demo test test-systemd test-soak lint format docs bench constraints
+.PHONY: demo test test-versions test-systemd test-soak lint format docs bench constraints
 
 demo: .venv/installed
 	@sh docs/demo.sh
@@ -17,6 +20,14 @@ test: .venv/installed
 	sh tests/install-servers.sh
 	$(PYTEST)
 	OPSCLI_TEST_BROKER=auto $(PYTEST) $(COMMAND_TESTS)
+
+test-versions: .venv/installed
+	sh tests/install-servers.sh
+	OPSCLI_TEST_SERVERS=oldest $(PYTEST) tests/db -k 'not mariadb and not sqlite'
+	OPSCLI_TEST_SERVERS=newest $(PYTEST) tests/db -k 'not mysql and not mariadb and not sqlite'
+	$(NEWEST_PYTHON) -m venv .venv-newest
+	.venv-newest/bin/python -m pip install --quiet --constraint constraints.txt --editable '.[dev]'
+	OPSCLI_TEST_BROKER=auto .venv-newest/bin/$(PYTEST) $(SMOKE_TESTS)
 
 test-systemd: .venv/installed
 	sh tests/install-servers.sh debootstrap e2fsprogs qemu-system-x86
