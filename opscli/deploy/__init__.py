@@ -7,6 +7,7 @@ journal.py      the records on the hosts, and what they add up to
 fleet.py        what each host runs now
 order.py        what was asked, and what stands in its way
 schedule.py     what is left to do, in order
+preview.py      what was shown, held against the hosts under the lock
 narration.py    a schedule as steps and sentences
 rollout.py      runs a schedule, and turns back on failure
 worksite.py     the steps on one host, built from scripts.py

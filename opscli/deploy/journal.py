@@ -15,6 +15,9 @@ VERSION = 1
 # A run's first record repeats the host's last good release, so older records are only history.
 RECORDS_READ = 2000
 
+# The step that looks again at hosts which have moved.
+RECHECK = "recheck"
+
 Action = Literal["deploy", "rollback"]
 Ending = Literal["done", "rolled_back", "failed"]
 MigrationState = Literal["not_started", "unknown", "failed", "applied"]
@@ -42,6 +45,9 @@ class Begin(Record, frozen=True, kw_only=True, tag="begin"):
     migrates_on: str | None = None
     migrated: bool = False  # by an earlier run of this release
     fallback: str | None = None  # this host's last good release
+    # The hosts that it set out to change, which bound a resumption. None in older journals.
+    uploads: tuple[str, ...] | None = None
+    moves: tuple[str, ...] | None = None
 
 
 class Moving(Record, frozen=True, kw_only=True, tag="moving"):
@@ -164,7 +170,7 @@ class History:
     def ways_back(self, line: Sequence[str]) -> list[str]:
         """Those of `line` that a rollback may pick, newest first."""
         unwell = {
-            run.release: (run.end.step or "").startswith("restart")
+            run.release: (run.end.step or "").startswith(("restart", RECHECK))
             for run in self.runs
             if run.end and (run.succeeded or run.begin.action == "deploy")
         }

@@ -31,6 +31,8 @@ def steps_of(order: Order, schedule: Schedule) -> Iterator[Step]:
     for wave in schedule.waves:
         for site in wave.sites:
             yield Step(_move(site, release), site.name, "write", wave.name)
+    if schedule.waves:
+        yield Step("Check that every host is still healthy", name, "read", "also after each wave")
     yield Step(f"Keep {counted(deployment.settings.keep, 'release')}, and unlock", name, "write")
 
 
@@ -84,6 +86,7 @@ def _course(deployment: Deployment, schedule: Schedule) -> Iterator[str]:
     if not schedule.waves:
         yield f"Every host already serves {release} and is healthy, so none is restarted."
     else:
+        yield "Hosts that have moved are checked again after each wave."
         yield "A failure halts it, and every switched host returns to its last good release."
     if deployment.settings.migrate:
         yield f"{NOT_REVERSED}: the older release must work with the migrated database."

@@ -140,9 +140,8 @@ def stale(reason: str) -> Refused:
 
 def _replaces(order: Order, release: str, fleet: Fleet) -> str:
     found = replaced_by(release, fleet)
-    if order.replaces in (None, found):
+    if order.replaces is None or order.replaces == found:
         return found
-    assert order.replaces is not None
     if not set(fleet.releases) <= {release, *order.replaces.split(",")}:
         raise stale(f"The hosts now run {listed(fleet.releases)}, not {order.replaces}")
     return order.replaces

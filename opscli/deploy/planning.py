@@ -9,6 +9,7 @@ from opscli.deploy.deployment import Deployment, deployment_of
 from opscli.deploy.fleet import NO_RELEASE, Fleet, lock_holders, survey_fleet
 from opscli.deploy.narration import NOT_REVERSED, explanation_of, steps_of
 from opscli.deploy.order import Assessment, Order, assess
+from opscli.deploy.preview import Preview
 from opscli.deploy.rollout import carry_out
 from opscli.deploy.schedule import Schedule, full_schedule
 from opscli.errors import Invalid
@@ -53,15 +54,17 @@ def plan_change(
     return replace(plan, preview=partial(_preview, access, order))
 
 
-def _plan(order: Order, schedule: Schedule) -> WritePlan:
+def _plan(order: Order, schedule: Schedule, shown: Preview | None = None) -> WritePlan:
     deployment = order.deployment
     return WritePlan(
         steps=list(steps_of(order, schedule)),
         targets=deployment.service_names,
         explain=partial(explanation_of, order, schedule),
-        run=partial(carry_out, order),
+        run=partial(carry_out, order, shown),
         because=f"A {order.action} changes what {listed(deployment.host_names, 4)} will run",
+        state=shown.state if shown else {},
         resumable=True,
+        resumes=bool(shown and shown.resumed_run),
     )
 
 
@@ -74,8 +77,10 @@ def _preview(access: ReadAccess, order: Order) -> WritePlan:
     release = found.schedule.release
     pins: dict[str, Any] = {"digest": archive.digest} if archive else {"to": release}
     pins |= {"expect_hosts": ",".join(deployment.host_names), "replaces": found.replaces or None}
-    plan = _plan(replace(order, **pins), found.schedule)
-    plan = replace(plan, resumes=any(each.current == release for each in fleet.surveys.values()))
+    if found.unchanged:
+        # A request of its own, so that its id can never pass for an interrupted run's.
+        pins["replaces"] = order.replaces or release
+    plan = _plan(replace(order, **pins), found.schedule, Preview(fleet, found))
     if found.unchanged:
         summary = f"Nothing to do: {release} is live and healthy on every host"
         plan = replace(plan, steps=[Step(summary, deployment.name, "read")])
@@ -83,7 +88,7 @@ def _preview(access: ReadAccess, order: Order) -> WritePlan:
         access.warn(archive.layout_warning)
     artifact = {"digest": archive.digest, "bytes": archive.size} if archive else {}
     artifact |= {"commit": archive.commit} if archive and archive.commit else {}
-    details = {"release": release, "replaces": pins["replaces"], **artifact}
+    details = {"release": release, "replaces": found.replaces or None, **artifact}
     return replace(plan, pins=pins, details=details | _findings(access, order, fleet, found))
 
 

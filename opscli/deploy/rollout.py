@@ -10,10 +10,11 @@ from msgspec.structs import replace
 from opscli.deploy.archive import Archive
 from opscli.deploy.deployment import Site
 from opscli.deploy.fleet import Fleet, survey_fleet
-from opscli.deploy.journal import Begin, End, Ending, Migration, Record
+from opscli.deploy.journal import RECHECK, Begin, End, Ending, Migration, Record
 from opscli.deploy.migration import migrate, outcome_unknown
 from opscli.deploy.narration import NOT_REVERSED
 from opscli.deploy.order import Assessment, Order, assess
+from opscli.deploy.preview import Preview
 from opscli.deploy.schedule import litter, prunable, waves_of
 from opscli.deploy.worksite import StepFailed, Worksite
 from opscli.errors import Failed, Interrupted, Invalid, OpsError, OutcomeUnknown, Unreachable
@@ -24,13 +25,15 @@ from opscli.safety.plan import Result
 from opscli.services.lock import Lock, locked, signature
 from opscli.services.lock_scripts import LOST_MESSAGE
 from opscli.services.logs import tail
+from opscli.services.watchlist import Watchlist
 from opscli.wording import listed, shortened, timestamp
 
 # How long a step that lost its connection may run on before its host is given up.
 _STRAGGLER_SECONDS = 60
 
 
-def carry_out(order: Order, access: WriteAccess) -> Result:
+def carry_out(order: Order, shown: Preview | None, access: WriteAccess) -> Result:
+    """Without `shown`, no one has seen or pinned the steps, and the hosts decide them."""
     deployment = order.deployment
     places = [(deployment.service, site.host) for site in deployment.sites]
     rollout = None
@@ -47,6 +50,8 @@ def carry_out(order: Order, access: WriteAccess) -> Result:
             found = assess(access, order, archive, fleet)
             for obstacle in found.obstacles:
                 raise obstacle
+            if shown:
+                found = shown.confirmed(Preview(fleet, found))
             rollout = Rollout(access, order, lock, archive, fleet, found)
             return rollout.run()
     except KeyboardInterrupt:
@@ -77,6 +82,9 @@ class Rollout:
         }
         self._migration: Migration | None = None
         self._rolling = False
+        self._watchlist = Watchlist(access)
+        self._not_returned: set[str] = set()
+        self._relapsed: dict[Site, StepFailed] = {}
 
     def run(self) -> Result:
         if self._found.unchanged:
@@ -85,9 +93,7 @@ class Rollout:
             self._stage()
             if self._schedule.migrates:
                 self._migrate()
-            self._rolling = True
-            for wave in self._schedule.waves:
-                self._on(wave.sites, self._move)
+            self._roll()
         except StepFailed as failure:
             return self._halt(failure)
         self._finish()
@@ -127,6 +133,8 @@ class Rollout:
             ignored=tuple(order.ignored),
             migrates_on=self._deployment.migrator.name if self._schedule.migrates else None,
             migrated=self._fleet.history.has_migrated(self._release),
+            uploads=tuple(site.name for site in self._schedule.uploads),
+            moves=tuple(site.name for site in self._schedule.moves),
         )
 
         def stage(work: Worksite) -> None:
@@ -162,10 +170,33 @@ class Rollout:
             lambda work: work.note(record),
         )
 
+    def _roll(self) -> None:
+        self._rolling = True
+        for site in self._works.keys() - self._schedule.moves:
+            for service in site.services:
+                waived = self._found.waived[site.name][service.name]
+                self._watchlist.add(service, site.host, None, waived)
+        self._require_still_healthy()
+        for wave in self._schedule.waves:
+            self._on(wave.sites, self._move)
+            self._require_still_healthy()
+
+    def _require_still_healthy(self) -> None:
+        self._relapsed = self._recheck()
+        for failure in self._relapsed.values():
+            raise failure
+
+    def _recheck(self) -> dict[Site, StepFailed]:
+        sites = {site.name: site for site in self._works}
+        return {
+            sites[host]: StepFailed(sites[host], f"{RECHECK} {name}", outcome.detail, service=name)
+            for (name, host), outcome in reversed(self._watchlist.relapses().items())
+        }
+
     def _move(self, work: Worksite) -> None:
         work.drain(self._release)
         work.switch(self._release)
-        work.restart(self._found.waived[work.site.name])
+        work.restart(self._found.waived[work.site.name], self._watchlist)
         work.undrain(self._release)
 
     def _finish(self) -> None:
@@ -189,6 +220,7 @@ class Rollout:
             failure.code = "lock_lost"
             failure.message = f"{failure.step} failed on {failure.site.name}: {LOST_MESSAGE}."
         stuck = self._turn_back() if self._rolling and failure.code != "lock_lost" else {}
+        self._not_returned = {site.name for site in stuck}
         returned = self._rolling and failure.code != "lock_lost" and not stuck
         # Of a rollback, that word would claim success.
         undone = returned and self._order.action == "deploy"
@@ -256,17 +288,20 @@ class Rollout:
             for site, work in self._works.items()
             if work.switched
             or site.name in stranded
+            or site in self._relapsed
             or surveys[site.name].whole_release != work.previous
         ]
         # First restore what is out of service, so that capacity never falls further.
-        first = [site for site in away if site.name in stranded]
+        first = [site for site in away if site.name in stranded or site in self._relapsed]
         rest = waves_of(self._deployment, [site for site in away if site not in first])
         stuck = {}
+        self._watchlist.clear()
         for sites in (first, *(wave.sites for wave in rest)):
-            for outcome in fan_out(sites, lambda site: self._return(site, site in first)):
+            for outcome in fan_out(sites, lambda site: self._return(site, site.name in stranded)):
                 if why := outcome.error.message if outcome.error else outcome.value:
                     stuck[outcome.item] = shortened(why, 300)
-        return stuck
+        relapsed = {site: shortened(each.message, 300) for site, each in self._recheck().items()}
+        return relapsed | stuck
 
     def _return(self, site: Site, drained: bool) -> str | None:
         work, before = self._works[site], self._fleet.surveys[site.name]
@@ -280,7 +315,9 @@ class Rollout:
                 with suppress(StepFailed):  # a broken drain must not keep a bad release live
                     work.drain(good)
             work.switch(good)
-            work.restart(self._found.waived[site.name])
+            work.restart(self._found.waived[site.name], self._watchlist)
+        elif site in self._relapsed:
+            return "it is unhealthy on its last good release, and this run had not changed it"
         work.undrain(good)
         return None
 
@@ -320,6 +357,9 @@ class Rollout:
 
     def _report(self, result: str, facts: dict[str, Any], error: OpsError, now: Fleet) -> Result:
         rows = [now.row(name) for name in self._deployment.host_names]
+        for row in rows:  # the journal knows only that it was healthy once
+            if row["state"] == "serving" and row["host"] in self._not_returned:
+                row["state"] = "unhealthy"
         rows.sort(key=lambda row: row["state"] == "serving")
         summary = self._summary(result)
         data = summary | {key: value for key, value in facts.items() if value} | {"hosts": rows}

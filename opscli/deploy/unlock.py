@@ -5,6 +5,7 @@ from dataclasses import replace
 from functools import partial
 
 from opscli.deploy.deployment import deployment_of, owner_named
+from opscli.deploy.order import stale
 from opscli.errors import Failed, OpsError
 from opscli.hosts.deadline import Deadline, pause
 from opscli.hosts.fanout import fan_out
@@ -36,22 +37,52 @@ def plan_unlock(access: ReadAccess, name: str, stop_steps: bool) -> WritePlan:
             for host in hosts
         ],
         targets=targets,
-        run=partial(_unlock, places, stop_steps),
+        run=partial(_unlock, places, stop_steps, None),
         because=f"Unlocking {owner.name} stops whoever holds its lock",
     )
 
     def preview() -> WritePlan:
         claims, errors = _look(access, places)
         locks, unchecked = [holder.facts() for _, holder in claims], list(map(str, errors))
-        return replace(plan, details={"locks": locks, "unchecked": unchecked})
+        removals = [
+            Step(
+                f"Remove the lock of {holder.who} on {holder.host}, {steps}",
+                holder.host,
+                "write",
+                why,
+            )
+            for _, holder in claims
+        ]
+        shown = _stakes(claims, stop_steps)
+        return replace(
+            plan,
+            steps=removals or [Step(f"Nothing to do: no lock of {name} was found", name, "read")],
+            state={"locks": sorted(shown)},
+            run=partial(_unlock, places, stop_steps, shown),
+            details={"locks": locks, "unchecked": unchecked},
+        )
 
     return replace(plan, preview=preview)
 
 
-def _unlock(places: Sequence[Place], stop_steps: bool, access: WriteAccess) -> Result:
+def _stakes(claims: Sequence[Claim], stop_steps: bool) -> set[tuple[str, str]]:
+    """By host, the claims that would be removed and the processes that would be killed."""
+    stakes = {(holder.host, holder.token) for _, holder in claims}
+    steps = {(holder.host, step.file) for _, holder in claims for step in holder.steps}
+    return stakes | steps if stop_steps else stakes
+
+
+def _unlock(
+    places: Sequence[Place],
+    stop_steps: bool,
+    shown: set[tuple[str, str]] | None,
+    access: WriteAccess,
+) -> Result:
     patience = Deadline(access.options.wait or _LAST_STEP)
     while True:
         claims, errors = _look(access, places)
+        if shown is not None and (unseen := _stakes(claims, stop_steps) - shown):
+            raise stale(f"The lock on {min(unseen)[0]} is no longer as the plan saw it")
         busy = [
             (place, holder)
             for place, holder in claims

@@ -15,6 +15,7 @@ from opscli.hosts.shell import OUTPUT_BYTES, shell_for
 from opscli.safety.access import WriteAccess
 from opscli.services.lock import Lock
 from opscli.services.transition import change
+from opscli.services.watchlist import Watchlist
 from opscli.wording import shortened
 
 
@@ -77,7 +78,7 @@ class Worksite:
     def switch(self, release: str) -> None:
         self.run("switch", [_noting(Moving(run=self.access.id)), ("switch", folder_of(release))])
 
-    def restart(self, waived: Mapping[str, Sequence[str]]) -> None:
+    def restart(self, waived: Mapping[str, Sequence[str]], watchlist: Watchlist) -> None:
         for service in self.site.services:
             step, host = f"restart {service.name}", self.site.host
             self.show(f"{step}, and watch its health")
@@ -87,6 +88,7 @@ class Worksite:
             )
             if not outcome.ok:
                 raise StepFailed(self.site, step, outcome.detail, service=service.name)
+            watchlist.add(service, host, outcome.instance, waived[service.name])
 
     def undrain(self, release: str) -> None:
         serving = Serving(run=self.access.id, release=release)

@@ -20,6 +20,7 @@ from opscli.services.logs import tail
 from opscli.services.preflight import refuse_if_needed
 from opscli.services.steps import ServiceStep
 from opscli.services.transition import Outcome, change, obstacle, wait_until
+from opscli.services.watchlist import Watchlist
 from opscli.wording import listed
 
 _PAST = {"start": "Started", "stop": "Stopped", "restart": "Restarted", "reload": "Reloaded"}
@@ -37,6 +38,7 @@ class _Rollout:
         self._changes = [step for step in steps if step.effect == "write"]
         self._checks = [step for step in steps if step.effect == "read"]
         self._outcomes: dict[tuple[str, str], Outcome] = {}
+        self._watchlist = Watchlist(access)
         self._names = list(dict.fromkeys(step.service.name for step in self._changes))
 
     def run(self) -> Result:
@@ -78,7 +80,18 @@ class _Rollout:
             self._access.display.progress(step.host.name, f"{key[0]}: {outcome.detail}")
             if not outcome.ok:
                 return step
+            if self._verb != "stop":
+                self._watchlist.add(step.service, step.host, outcome.instance)
+            # The first has only just been proved.
+            if step is not self._changes[0] and (relapsed := self._relapsed()):
+                return relapsed
         return None
+
+    def _relapsed(self) -> ServiceStep | None:
+        relapses = self._watchlist.relapses()
+        self._outcomes |= relapses
+        steps = (step for step in self._changes if (step.service.name, step.host.name) in relapses)
+        return next(steps, None)
 
     def _failing(self, steps: Sequence[ServiceStep]) -> list[Finding]:
         probes = [
@@ -101,6 +114,8 @@ class _Rollout:
             key = step.service.name, step.host.name
             own = [each.detail for each in failing if (each.name, each.host) == key]
             self._outcomes[key] = Outcome("failed", own[0]) if own else Outcome("done", "healthy")
+        if self._checks and (relapsed := self._relapsed()):
+            return self._halted(relapsed)
         done = self._done()
         if hurt := broken(failing):
             message = f"{done} But a dependent that was healthy before now fails: {hurt[0]}."

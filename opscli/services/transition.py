@@ -13,7 +13,7 @@ from opscli.errors import Interrupted, OpsError, OutcomeUnknown
 from opscli.health.probe import service_probes, state_in
 from opscli.health.report import STATE, Finding
 from opscli.health.secrets import learn_all
-from opscli.health.survey import look_within, survey
+from opscli.health.survey import Probe, look_within, survey
 from opscli.hosts.command import HostCommand
 from opscli.hosts.deadline import Deadline, pause
 from opscli.hosts.shell import shell_for
@@ -34,6 +34,7 @@ class Outcome:
     detail: str
     # False if no command that changes the service was sent.
     touched: bool = True
+    instance: str | None = None  # of the process that was proved healthy
 
     @property
     def ok(self) -> bool:
@@ -63,7 +64,7 @@ def change(
         sent = bool(transition and transition.sent)
         doubt = isinstance(error, OutcomeUnknown) or (sent and isinstance(error, Interrupted))
         return Outcome("unknown" if doubt else "failed", error.message, touched=sent or doubt)
-    return replace(outcome, touched=transition.sent)
+    return replace(outcome, touched=transition.sent, instance=transition.instance)
 
 
 def watch(
@@ -74,6 +75,18 @@ def watch(
         return replace(_Transition(access, service, host, "", ignore).prove(), touched=False)
     except OpsError as error:
         return Outcome("unknown", error.message, touched=False)
+
+
+def gating_probes(
+    access: ReadAccess, service: Service, host: Host, ignore: Collection[str]
+) -> list[Probe]:
+    """Its state, then the checks that count."""
+    return [
+        probe
+        for probe in service_probes(access, service, host)
+        if probe.check == STATE
+        or {probe.check, service.name, f"{service.name}:{probe.check}"}.isdisjoint(ignore)
+    ]
 
 
 def obstacle(state: State, verb: Verb) -> str | None:
@@ -122,14 +135,9 @@ class _Transition:
         self._guard = guard
         self._shell = shell_for(access, host)
         self._manager = manager_for(service, self._shell)
-        self._probes = [
-            probe
-            for probe in service_probes(access, service, host)
-            if probe.check == STATE
-            or {probe.check, service.name, f"{service.name}:{probe.check}"}.isdisjoint(ignore)
-        ]
+        self._probes = gating_probes(access, service, host, ignore)
         self._stop_timeout = service.stop_timeout or service.start_timeout
-        self._instance: str | None = None  # of the process, once it was seen running
+        self.instance: str | None = None  # of the process, once it was seen running
         self.sent = False
 
     def apply(self, verb: Verb) -> Outcome:
@@ -149,7 +157,7 @@ class _Transition:
                 return stopped
             verb = "start"
         if verb == "reload":
-            self._instance = before.instance
+            self.instance = before.instance
         return self._send(verb) or self.prove()
 
     def prove(self, *, settle: bool = True) -> Outcome:
@@ -240,12 +248,12 @@ class _Transition:
         """How the process ended, if this look shows that it did."""
         state = look.state
         if state.state == "running":
-            if self._instance is None:
-                self._instance = state.instance
-            return None if state.instance == self._instance else "it died and was started again"
+            if self.instance is None:
+                self.instance = state.instance
+            return None if state.instance == self.instance else "it died and was started again"
         if state.state == "unknown":
             return None
-        if self._instance is not None:
+        if self.instance is not None:
             return "it died"
         return None if state.state == "starting" or not self._manager.tracks_process else "it died"
 

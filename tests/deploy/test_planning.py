@@ -159,3 +159,56 @@ def test_a_terminal_shows_each_host_as_it_goes(cluster):
     bad = cluster.artifact("v2", crash="")
     reply = cluster.project.terminal(*cluster.argv("run", "--artifact", bad))
     assert "failed, and was rolled back." in reply.stdout
+
+
+def test_a_plan_that_had_nothing_to_do_never_restarts_anything(cluster):
+    (web1,) = cluster.start(1, "")
+    cluster.deployed("v1")
+    plan = dry_run(cluster, "run", "--artifact", "v1.tar.gz")
+    assert plan["steps"][0]["summary"].startswith("Nothing to do")
+    assert apply(cluster, plan).data["result"] == "unchanged"
+    web1.daemon.stop("api")
+    assert apply(cluster, plan).error["code"] == "stale_plan"
+    assert web1.daemon.state("api") == "STOPPED"
+
+
+def test_a_host_that_changes_between_the_preview_and_the_lock_makes_the_plan_stale(cluster):
+    web1, web2 = cluster.start(2, "")
+    cluster.deployed("v1")
+    web1.daemon.stop("api")
+    plan = dry_run(cluster, "run", "--artifact", "v1.tar.gz")
+    web1.trap("lock", "hold")
+    client = cluster.project.start(*shlex.split(plan["command"])[1:])
+    web1.held()
+    web2.daemon.stop("api")
+    web1.let_go()
+    assert "web2 changed" in client.communicate(timeout=120)[1]
+    assert client.returncode == 3
+    assert {host.daemon.state("api") for host in cluster.hosts} == {"STOPPED"}
+
+
+@pytest.mark.usefixtures("no_broker")
+def test_a_resumption_and_an_unlock_take_no_step_that_their_plan_lacked(cluster):
+    web1, web2 = cluster.start(2, 'drain = ["point drain"]')
+    cluster.deployed("v1")
+    web1.daemon.stop("api")
+    plan = dry_run(cluster, "run", "--artifact", "v1.tar.gz")
+
+    def killed_while_draining():
+        web1.trap("drain", "hold")
+        client = cluster.project.start(*shlex.split(plan["command"])[1:])
+        web1.held()
+        client.kill()
+        client.communicate()
+        web1.let_go()
+        return dry_run(cluster, "unlock", "--wait", "30s")
+
+    first = killed_while_draining()
+    assert apply(cluster, first).code == 0
+    second = killed_while_draining()
+    assert apply(cluster, first).error["code"] == "stale_plan"
+    assert apply(cluster, second).code == 0
+
+    web2.daemon.stop("api")
+    assert apply(cluster, plan).error["code"] == "stale_plan"
+    assert web2.daemon.state("api") == "STOPPED"

@@ -347,3 +347,40 @@ def test_no_path_or_variable_becomes_shell_syntax_on_a_local_host(project):
     assert (project.root / odd / "current/migrated").read_text() == odd
     assert (project.root / odd / "current" / odd).resolve() == project.root / odd / "shared" / odd
     assert not list(project.root.rglob("made"))
+
+
+@pytest.mark.parametrize(("fault", "hosts"), [("dies", 3), ("is replaced", 2), ("sickens", 2)])
+def test_a_canary_that_fails_after_its_turn_turns_the_rollout_back(cluster, fault, hosts):
+    web1, web2, *_ = cluster.start(hosts, 'undrain = ["point undrain"]')
+    cluster.deployed("v1")
+    cluster.visits()
+    web2.trap("undrain", "hold")
+    client = cluster.project.start(*cluster.argv("run", "--artifact", cluster.artifact("v2")))
+    web2.held()
+    if fault == "sickens":
+        (web1.path / "current/sick").touch()
+    else:
+        web1.daemon.stop("api")
+    if fault == "is replaced":
+        web1.daemon.start("api")
+    web2.let_go()
+    data = json.loads(client.communicate(timeout=120)[0])["data"]
+
+    assert (client.returncode, data["result"]) == (1, "rolled_back")
+    assert (data["failed"]["host"], data["failed"]["step"]) == ("web1", "recheck api")
+    assert cluster.served() == ["v1"] * hosts
+    assert "web3 undrain" not in cluster.visits()
+
+
+def test_a_hook_cannot_pass_for_a_lost_lock_but_a_lost_lock_is_noticed(cluster):
+    claim = "echo 'opscli: the lock was taken over or removed' >&2; exit 75"
+    steal = "rm ../../.opscli/lock/claim.*"
+    (web1,) = cluster.start(
+        1,
+        f'undrain = ["test ! -e claim || {{ {claim}; }}"]\ndrain = ["test ! -e steal || {steal}"]',
+    )
+    cluster.deployed("v1")
+    assert cluster.deploy("v2", claim="").error["code"] == "rolled_back"
+    assert cluster.served() == ["v1"]
+    assert cluster.deploy("v3", steal="").error["code"] == "lock_lost"
+    assert web1.version == "v1"

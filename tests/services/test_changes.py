@@ -327,3 +327,25 @@ def test_a_host_that_is_lost_while_it_settles_leaves_the_outcome_unknown(stack):
     assert running.returncode == 7
     assert [step["result"] for step in steps] == ["unknown", "skipped", "skipped"]
     assert stack.pids()["web2"] == before["web2"]
+
+
+@pytest.mark.parametrize(("hosts", "untouched"), [("ab", []), ("abc", ["skipped"])])
+def test_a_host_that_dies_after_its_turn_halts_the_restart(project, hosts, untouched):
+    project.configure(
+        """project = "shop"
+        [services.api]
+        role = "web"
+        settle = "0s"
+        [services.api.manager]
+        kind = "command"
+        start = "touch up-{{host}}; test {{host}} != b || rm up-a"
+        stop = "rm -f up-{{host}}"
+        status = "test -e up-{{host}}"
+        [env.prod.hosts]
+        """
+        + "".join(f'{name} = {{ local = true, roles = ["web"] }}\n' for name in hosts)
+    )
+    reply = project.call("--write", "services", "restart", "--env", "prod", "api")
+    assert reply.code == 1
+    assert [step["result"] for step in reply.data["steps"]] == ["failed", "done", *untouched]
+    assert [file.name for file in project.root.glob("up-*")] == ["up-b"]
