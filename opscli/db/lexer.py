@@ -242,13 +242,15 @@ def _nested_comment(sql: str, at: int) -> tuple[str, int]:
 def _mysql_comment(sql: str, at: int, dialect: Dialect) -> tuple[str, int]:
     """What the comment whose `/*` ends at `at` is, and where reading goes on."""
     mariadb = dialect.engine == "mariadb"
-    marker = r"(M?)!([0-9]{5,6})?" if mariadb else r"()!([0-9]{6}(?=[ \t-\r])|[0-9]{5})?"
+    marker = r"(M?)!([0-9]{5,6})?" if mariadb else r"()!([0-9]{5,6})?"
     closing = sql.find("*/", at)
     if closing < 0:
         return "unclosed", at
     found = re.compile(marker).match(sql, at)
     if not found:
         return "hint" if sql[at] == "+" else "space", closing + 2
+    if not mariadb and len(found[2] or "") == 6 and sql[found.end()] not in " \t\n\v\f\r":
+        return "unclosed", at  # the sixth digit is code to some versions
     version = int(found[2] or 0)
     mysql_only = mariadb and not found[1] and 50700 <= version <= 99999
     if version <= dialect.version and not mysql_only:

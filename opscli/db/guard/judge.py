@@ -10,6 +10,7 @@ from opscli.db.guard.clauses import in_clauses, in_settings
 from opscli.db.guard.code import Code
 from opscli.db.guard.shape import Shape, lacks_where, shape_of
 from opscli.db.guard.verdict import VOUCH, Catalog, Concern, Source, Statement
+from opscli.db.guard.versioned_comments import confirm_comments
 from opscli.db.lexer import Dialect, Piece, Token, split
 from opscli.errors import Invalid, Refused
 from opscli.safety.policy import Policy
@@ -44,6 +45,8 @@ def judge(session: Catalog, sql: str, policy: Policy) -> list[Statement]:
 
     Raises `Refused` for what does not run even under --write.
     """
+    if session.dialect.mysql_family:
+        confirm_comments(session, sql)
     pieces = split(sql, session.dialect)
     if not pieces:
         raise Invalid("empty_statement", "The SQL holds no statement.", "Give one, as: SELECT 1")
@@ -143,7 +146,8 @@ def _look_through(
                     concerns.append(_along(path, found))
                 continue
             found = replace(found, excused=found.excused or source.excused)
-            identity = found.name, found.schema, found.excused, tuple(found.code.tokens)
+            place = found.schema, found.scope
+            identity = found.name, place, found.excused, tuple(found.code.tokens)
             if identity not in seen:
                 seen.add(identity)
                 paths.append((found, (*path, found.name)))

@@ -1,17 +1,22 @@
 """MySQL and MariaDB: what the names in a statement stand for."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 from opscli.db.guard import mysql_builtins as builtins
 from opscli.db.guard.code import Code, Reference
 from opscli.db.guard.programs import in_mysql_body, in_query
+from opscli.db.guard.unresolved import must_be_a_table, unresolved
 from opscli.db.guard.verdict import VOUCH, Catalog, Concern, Source, is_vouched, secret_catalog
+from opscli.db.guard.versioned_comments import confirm_comments
 from opscli.db.lexer import Dialect, keywords, tokenize
+from opscli.db.session import SqlError
 from opscli.errors import Refused, nearest
 from opscli.safety.policy import Policy
 
 MOST_NAMES = 200
 _SYS_DEFINERS = ("mysql.sys@localhost", "mariadb.sys@localhost")
+_DEFINITIONS = keywords("CREATE ALTER DROP RENAME")
 _BODY_STARTS = keywords("BEGIN RETURN IF CASE LOOP WHILE REPEAT FOR")
 # information_schema is quick only when both names are given, so each object has its own branch.
 _TABLE = """SELECT {n}, table_schema, table_name, table_type, engine FROM information_schema.tables
@@ -34,13 +39,13 @@ def literal(text: str | None) -> str:
 
 def resolve(catalog: Catalog, source: Source, policy: Policy) -> Iterator[Concern | Source]:
     code = source.code
-    tables, calls = {}, {}
+    tables, calls = defaultdict(list), {}
     for relation in source.relations:
         schema = relation.schema or source.schema
         if (schema or "").lower() in ("information_schema", "performance_schema"):
             yield from _server_table(code, str(schema), relation.name)
         elif relation.inserted or code.key(relation.last + 1) != "(":
-            tables[schema, relation.name] = relation
+            tables[schema, relation.name].append(relation)
             yield from _server_table(code, schema or "", relation.name)
     for call in _calls(code):
         if concern := _acting(code, call):
@@ -49,12 +54,11 @@ def resolve(catalog: Catalog, source: Source, policy: Policy) -> Iterator[Concer
             calls[call.schema or source.schema, call.name, bool(call.schema)] = call
     asked = [(_TABLE, *key) for key in tables] + [(_FUNCTION, *key[:2]) for key in calls]
     answers = _ask(catalog, asked)
-    for n, relation in enumerate(tables.values()):
+    for n, mentions in enumerate(tables.values()):
         if n in answers:
             yield from _table(catalog, code, answers[n], policy)
-        elif source.kind != "statement" and not _is_local(code, relation):
-            hint = f"Grant this account SELECT and SHOW VIEW on {relation}. {VOUCH}"
-            yield Concern("admin", f"this account cannot see what {relation} is", hint)
+        elif any(must_be_a_table(code, each) for each in mentions):
+            yield from _unlisted(catalog, source, mentions[0])
     for n, call in enumerate(calls.values(), len(tables)):
         if n in answers:
             yield from _function(catalog, answers[n], policy)
@@ -77,17 +81,33 @@ def _ask(catalog: Catalog, asked: Sequence[tuple[str, str | None, str]]) -> dict
     return {int(n): rest for n, *rest in rows}
 
 
-def _is_local(code: Code, relation: Reference) -> bool:
-    """Whether it is a name from WITH, a cursor or DUAL, rather than a table."""
-    names = {code.name(at).lower() for at in code.common_tables} | {"dual"}
-    fetches = "FETCH" in code.keys[max(relation.first - 3, 0) : relation.first]
-    return not relation.schema and (fetches or relation.name.lower() in names)
+def _unlisted(catalog: Catalog, source: Source, relation: Reference) -> Iterator[Concern]:
+    """Stored code may run with other rights. The caller's own typo is left to the server."""
+    if source.kind == "statement":
+        if source.code.key(0) in _DEFINITIONS:
+            return
+        try:
+            catalog.fetch(
+                f"SHOW COLUMNS FROM {_quoted(relation.schema or source.schema, relation.name)}"
+            )
+        except SqlError:
+            return
+    yield unresolved(str(relation), f"If it exists, grant SELECT and SHOW VIEW on {relation}. ")
+
+
+def _quoted(*names: str | None) -> str:
+    return ".".join("`" + name.replace("`", "``") + "`" for name in names if name)
 
 
 def _server_table(code: Code, schema: str, name: str) -> Iterator[Concern]:
     schema = schema.lower()
     if schema == "mysql" and name.lower() in builtins.SECRET_TABLES:
         yield secret_catalog(f"mysql.{name}")
+    elif schema in builtins.SERVER_SCHEMAS and not name.isascii():
+        yield unresolved(f"{schema}.{name}")  # the server may take it for the unaccented name
+    elif schema == "information_schema" and name.lower().endswith("_reset"):
+        twin = name[: -len("_reset")]
+        yield Concern("admin", f"reading {name} resets its counters", f"Read {twin} instead.")
     elif code.changes and schema in builtins.SERVER_SCHEMAS - {"information_schema"}:
         yield Concern("admin", f"{schema}.{name} belongs to the server itself")
 
@@ -180,8 +200,8 @@ def _function(catalog: Catalog, row: Sequence[str], policy: Policy) -> Iterator[
         return
     vouched = is_vouched(policy.read.functions, schema, name)
     # information_schema drops the escapes from a body's strings; SHOW CREATE keeps them.
-    quoted = ".".join("`" + part.replace("`", "``") + "`" for part in (schema, name))
-    _, mode, text, *_ = catalog.fetch(f"SHOW CREATE FUNCTION {quoted}")[0]
+    _, mode, text, *_ = catalog.fetch(f"SHOW CREATE FUNCTION {_quoted(schema, name)}")[0]
+    confirm_comments(catalog, text or "")
     dialect = Dialect.of(catalog.dialect.engine, catalog.dialect.version, mode)
     whole = Code(tokenize(text or "", dialect), dialect)
     opening = whole.keys.index("(") if "(" in whole.keys else 0

@@ -26,6 +26,8 @@ HARMLESS_VOLATILE = keywords("""
     pg_xact_commit_timestamp_origin pg_xact_status
     amvalidate pg_ls_logicalmapdir pg_ls_logicalsnapdir pg_ls_replslotdir pg_ident_file_mappings
     pg_replication_origin_session_progress pg_stat_clear_snapshot
+    pg_get_aios pg_get_loaded_modules pg_get_shmem_allocations_numa pg_ls_summariesdir
+    pg_wal_summary_contents
 
     gen_random_bytes gen_salt normal_rand pgp_pub_encrypt pgp_pub_encrypt_bytea pgp_sym_encrypt
     pgp_sym_encrypt_bytea uuid_generate_v1 uuid_generate_v1mc uuid_generate_v4 uuid_generate_v7
@@ -36,6 +38,11 @@ HARMLESS_VOLATILE = keywords("""
     bt_page_stats verify_heapam ssl_cipher ssl_client_cert_present ssl_client_dn
     ssl_client_dn_field ssl_client_serial ssl_extension_info ssl_is_used ssl_issuer_dn
     ssl_issuer_field ssl_version system_rows system_time
+    bt_multi_page_stats fips_mode gin_index_check pg_buffercache_numa_pages pg_get_wal_record_info
+    pg_get_wal_records_info pg_get_wal_stats postgres_fdw_get_connections
+    st_clusterkmeans st_generatepoints time_bucket_gapfill locf interpolate
+    pg_stat_kcache pg_wait_sampling_get_current pg_wait_sampling_get_history
+    pg_wait_sampling_get_profile
 """)
 
 # These run the SQL in their first argument, or for crosstab, their first two.
@@ -43,6 +50,11 @@ RUNS_SQL = keywords("""
     query_to_xml query_to_xmlschema query_to_xml_and_xmlschema ts_stat
     crosstab crosstab2 crosstab3 crosstab4
 """)
+# These check a value against the type that their second argument names.
+TAKES_A_TYPE = keywords("pg_input_is_valid pg_input_error_info")
+
+POSTGIS = keywords("postgis postgis_raster postgis_sfcgal postgis_topology")
+POSTGIS_PREFIXES = ("st_", "_st_", "postgis_", "_postgis_", "cg_", "geometry", "geography")
 
 ACTING = {
     **dict.fromkeys(["txid_current", "pg_current_xact_id"], "uses up a transaction id"),
@@ -50,6 +62,7 @@ ACTING = {
         keywords("""
             table_to_xml table_to_xml_and_xmlschema schema_to_xml schema_to_xml_and_xmlschema
             database_to_xml database_to_xml_and_xmlschema connectby xpath_table
+            st_findextent st_retile st_valuecount _st_valuecount st_valuepercent
         """),
         "reads tables that the statement does not show",
     ),
@@ -57,6 +70,16 @@ ACTING = {
         keywords("pg_read_file pg_read_binary_file pg_ls_dir pg_stat_file xslt_process"),
         "reads the server's files",
     ),
+    **dict.fromkeys(
+        keywords("""
+            array_in record_in domain_in range_in multirange_in anyrange_in anymultirange_in
+            anycompatiblerange_in anycompatiblemultirange_in fmgr_sql_validator
+            satisfies_hash_partition
+            st_mapalgebra _st_mapalgebra st_mapalgebraexpr st_mapalgebrafct st_mapalgebrafctngb
+        """),
+        "runs code that the statement does not show",
+    ),
+    "st_fromflatgeobuftotable": "creates a table",
     **dict.fromkeys(["pg_terminate_backend", "pg_cancel_backend"], "ends another session's work"),
     "set_config": "changes a setting",
     "setval": "sets a sequence",

@@ -1,5 +1,6 @@
 """The columns of the servers' own tables that hold passwords, their hashes, or samples of them."""
 
+from opscli.db.guard.code import Code
 from opscli.db.lexer import Dialect, keywords
 
 _SAMPLES = "stavalues1 stavalues2 stavalues3 stavalues4 stavalues5"
@@ -31,6 +32,13 @@ _POSTGRESQL = {
 }
 # Monitoring scripts select all of these.
 _MASKED_IN_A_STAR = keywords("pg_subscription pg_hba_file_rules pg_file_settings")
+# What an audit of accounts asks: whether there is a password, and in which format its hash is.
+_PRESENCE_TESTS = (
+    *("IS NULL", "IS NOT NULL", "= ''", "<> ''", "!= ''"),
+    *(f"{no}LIKE '{start}%'" for no in ("", "NOT ") for start in ("*", "MD5", "SCRAM-SHA-256")),
+)
+_BEFORE_A_TEST = keywords("( , SELECT WHERE AND OR NOT WHEN")
+_AFTER_A_TEST = keywords(") , ; AND OR THEN AS FROM GROUP ORDER LIMIT UNION")
 
 
 def secret_columns(dialect: Dialect, schema: str | None, name: str) -> frozenset[str]:
@@ -43,3 +51,18 @@ def secret_columns(dialect: Dialect, schema: str | None, name: str) -> frozenset
 def refuses_star(name: str) -> bool:
     """Whether a `*` on this catalog is refused, rather than shown with its secrets masked."""
     return name not in _MASKED_IN_A_STAR
+
+
+def tests_presence(code: Code, at: int) -> bool:
+    """Whether the column named here is, all by itself, only asked if it holds a password."""
+    first = at
+    while code.key(first - 1) == ".":
+        first -= 2
+    # In `x BETWEEN a AND column = ''`, the column is the upper bound.
+    if code.key(first - 1) not in _BEFORE_A_TEST or "BETWEEN" in code.keys:
+        return False
+    following = [token.text.upper() for token in code.tokens[at + 1 : at + 4]]
+    return any(
+        following[: len(test)] == test and code.key(at + 1 + len(test)) in _AFTER_A_TEST
+        for test in map(str.split, _PRESENCE_TESTS)
+    )

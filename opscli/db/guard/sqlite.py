@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from opscli.db.guard.code import Code
+from opscli.db.guard.unresolved import must_be_a_table, unresolved
 from opscli.db.guard.verdict import Catalog, Concern, Source
 from opscli.db.lexer import keywords, tokenize
 from opscli.safety.policy import Policy
@@ -26,6 +27,9 @@ REPORTING_PRAGMAS = keywords("""
 _ACTING_FUNCTIONS = keywords("""
     load_extension fts3_tokenizer fts5 optimize sqlite_log readfile writefile edit fsdir zipfile
 """)
+_BUILT_IN_TABLES = ("sqlite_", "pragma_", "json_", "jsonb_", "dbstat")
+_RELATIONS = """SELECT name, CASE type WHEN 'view' THEN sql END FROM sqlite_master
+WHERE type IN ('view', 'table')"""
 
 
 def pragma_reads(code: Code) -> bool:
@@ -41,13 +45,23 @@ def resolve(catalog: Catalog, source: Source, policy: Policy) -> Iterator[Concer
             yield Concern("admin", f"{call.name}() acts on more than its arguments")
     if not code.relations:
         return
-    rows = catalog.fetch("SELECT name, sql FROM sqlite_master WHERE type = 'view'")
-    views = {name.lower(): sql for name, sql in rows}
-    for name in dict.fromkeys(relation.name.lower() for relation in source.relations):
-        if name in views:
-            body = Code(tokenize(views[name], code.dialect), code.dialect)
-            yield Source(body, "view", f"the view {name}")
+    rows = catalog.fetch(_RELATIONS)
+    stored = {_folded(name): sql for name, sql in rows}
+    for name, relation in {_folded(each.name): each for each in source.relations}.items():
+        if name in stored and not name.startswith("sqlite_"):
+            if text := stored[name]:
+                body = Code(tokenize(text, code.dialect), code.dialect)
+                yield Source(body, "view", f"the view {name}")
         elif name in ("pragma_optimize", "pragma_wal_checkpoint", "pragma_incremental_vacuum"):
             yield Concern("admin", f"{name} rewrites storage or statistics")
         elif code.changes and name.startswith("sqlite_"):
             yield Concern("admin", f"{name} belongs to SQLite itself")
+        elif name.startswith(_BUILT_IN_TABLES):
+            continue
+        elif source.kind == "view" and must_be_a_table(code, relation):
+            yield unresolved(relation.name)
+
+
+def _folded(name: str) -> str:
+    """SQLite folds only ASCII."""
+    return name.encode(errors="replace").lower().decode()

@@ -1,11 +1,12 @@
 """What the guard needs from a session, and what it says about a statement."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from typing import Any, Literal, Protocol
 
 from opscli.db.guard.code import Code, Reference
+from opscli.db.guard.postgresql_scope import Scope
 from opscli.db.lexer import Dialect, Token
 
 Effect = Literal["read", "rows", "admin"]
@@ -43,11 +44,12 @@ class Source:
     code: Code
     kind: Literal["statement", "view", "function", "rule"] = "statement"
     name: str = ""
-    # Where its unqualified names are sought, if not the session's place: a schema or search_path.
+    # Where MySQL seeks its unqualified names, if not in the session's schema.
     schema: str | None = None
     # It does not run, or is vouched for: only what it discloses matters.
     excused: bool = False
     concerns: Sequence[Concern] = ()
+    scope: Scope = field(default_factory=Scope)  # what its names mean on PostgreSQL
 
     @property
     def relations(self) -> list[Reference]:
