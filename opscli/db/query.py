@@ -99,7 +99,7 @@ def plan_sql(
 
     def explain() -> Explanation:
         held.close()
-        return _explained(access, database, statements)
+        return _explained(access, database, statements, undo=False)
 
     step = Step(_summary(statements[0]), database.name, "read")
     return ReadPlan(steps=[step], run=run, explain=explain)
@@ -126,7 +126,7 @@ def _write_plan(access: ReadAccess, write: Write, declared: bool) -> WritePlan:
         because=first.reason,
         verb=ADMIN_VERB if first.effect == "admin" else None,
         identity=_identity(access, write.database),
-        explain=lambda: _explained(access, write.database, write.statements),
+        explain=lambda: _explained(access, write.database, write.statements, undo=write.undo),
     )
     if first.hint and not access.options.applies:
         access.warn(first.hint)
@@ -145,9 +145,11 @@ def _write_plan(access: ReadAccess, write: Write, declared: bool) -> WritePlan:
             if access.options.applies:  # no one should be asked to approve it
                 raise refusal
             access.warn(f"As things stand this would be refused. {refusal.message} {refusal.hint}")
+        bound = replace(write, bindings=found.bindings, promised_undo=found.promises_undo)
         return replace(
             plan,
-            run=lambda granted: _run(granted, pinned),
+            run=lambda granted: _run(granted, bound),
+            state={"rows": found.bindings, "undo": found.promises_undo},
             details=found.details,
             pins={} if declared or pinned is write else {"expect_rows": pinned.expect_rows},
             targets=() if declared else [write.database.name],
@@ -179,8 +181,8 @@ def _summary(statement: Statement) -> str:
 
 
 def _explained(
-    access: ReadAccess, database: Database, statements: Sequence[Statement]
+    access: ReadAccess, database: Database, statements: Sequence[Statement], *, undo: bool
 ) -> Explanation:
     from opscli.db.preview import explain_sql
 
-    return explain_sql(access, database, statements)
+    return explain_sql(access, database, statements, undo=undo)

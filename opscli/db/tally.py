@@ -3,11 +3,21 @@
 import time
 from collections import Counter
 from functools import cached_property
+from typing import Literal
 
 from opscli.db.guard import Statement
 from opscli.db.preview import effects
 from opscli.db.preview.catalog import Tables
+from opscli.db.preview.change import Change, changes_in
+from opscli.db.preview.clauses import Unavailable
 from opscli.db.session import SqlError, WriteSession, account_of
+from opscli.db.unseen import (
+    counts_cascades,
+    has_unseen_cascade,
+    mysql_counters,
+    statements_in,
+    strays,
+)
 from opscli.errors import Refused
 
 _POSTGRESQL_CHANGES = """
@@ -16,10 +26,6 @@ _POSTGRESQL_CHANGES = """
         + pg_catalog.pg_stat_get_xact_tuples_updated(oid)
         + pg_catalog.pg_stat_get_xact_tuples_deleted(oid)), 0)
     FROM pg_catalog.pg_class WHERE relkind = 'r' AND oid >= 16384"""
-_COUNTERS = """SHOW SESSION STATUS WHERE Variable_name IN (
-    'Handler_write', 'Handler_update', 'Handler_delete',
-    'Com_insert', 'Com_insert_select', 'Com_replace', 'Com_replace_select',
-    'Com_update', 'Com_update_multi', 'Com_delete', 'Com_delete_multi')"""
 # The table is a snapshot, which is fresh only if it shows this very query.
 _LOGGED = """SELECT trx_rows_modified FROM information_schema.innodb_trx
     WHERE trx_mysql_thread_id = CONNECTION_ID() AND trx_query LIKE '%trx_rows_modified%'"""
@@ -28,25 +34,16 @@ _SNAPSHOT_TRIES = 8
 _CASCADING_KEY = """SELECT referenced_table_name, table_name
     FROM information_schema.referential_constraints
     WHERE delete_rule IN ('CASCADE', 'SET NULL') LIMIT 1"""
-_VERBS = ("INSERT", "REPLACE", "UPDATE", "DELETE")
 
-
-def mysql_counters(session: WriteSession) -> Counter[str]:
-    """The session's statements by verb, those of triggers included, and its `Handler_` rows."""
-    counters: Counter[str] = Counter()
-    for name, value in session.fetch(_COUNTERS):
-        counters[name.split("_")[1].upper() if name.startswith("Com") else name] += int(value)
-    return counters
-
-
-def statements_in(counters: Counter[str]) -> int:
-    return sum(counters[verb] for verb in _VERBS)
+# Whether a trigger or key that the account cannot see changed rows.
+Unseen = Literal["did", "may have"] | None
 
 
 class Tally:
     """Call `before` and `after` around each statement, and `total` just before the commit."""
 
     cascaded = 0  # rows that are known, before a statement runs, to go with it
+    unseen: Unseen = None
 
     def __init__(self, session: WriteSession) -> None:
         self._session = session
@@ -58,7 +55,7 @@ class Tally:
     def before(self, statement: Statement) -> None:
         """PostgreSQL and SQLite count everything themselves."""
 
-    def after(self, statement: Statement, affected: int) -> None:
+    def after(self, statement: Statement, affected: int, changed: int | None) -> None:
         """As `before`."""
 
     def total(self, affected: int) -> int:
@@ -88,6 +85,10 @@ class MysqlTally:
         self._mark: Counter[str] | None = None
         # What triggers and routines did, whose cascades no one has counted.
         self._nested_update = self._nested_delete = False
+        self.unseen: Unseen = None
+        # The statement's changes that a hidden key may follow, and how far such keys may reach.
+        self._exposed: list[Change] = []
+        self._uncounted = 0
 
     def non_transactional(self, statement: Statement) -> list[str]:
         if statement.verb in ("SELECT", "DO"):
@@ -98,14 +99,32 @@ class MysqlTally:
         self._foreseen = effects.cascaded(self._tables, statement, self._most)
         self.cascaded += self._foreseen
         self._mark = None
+        self._look_for_hidden_keys(statement)
         tables = effects.written(self._tables, statement)
         fires = any(it.triggers or it.is_view or not it.triggers_known for it in tables)
         # Only on MySQL is asking slow enough to be worth avoiding.
         asks = self._session.engine == "mariadb" or statement.effect == "admin"
-        if asks or fires or statement.sources[1:]:
+        if asks or fires or self._exposed or statement.sources[1:]:
             self._mark = self._cost_of_asking + mysql_counters(self._session)
 
-    def after(self, statement: Statement, affected: int) -> None:
+    def _look_for_hidden_keys(self, statement: Statement) -> None:
+        try:
+            changes = changes_in(statement, self._tables)
+        except Unavailable:
+            changes = []
+        self._exposed = [each for each in changes if each.table.may_hide_cascade(each.removed)]
+        if self._session.engine != "mariadb":
+            return
+        for change in self._exposed:
+            verb = "UPDATE" if change.verb == "UPDATE" else "DELETE"  # which undoes an INSERT
+            found = has_unseen_cascade(self._session, self._tables, change.table, verb)
+            if found is not False:
+                self.unseen = self.unseen or "may have"
+            # Which columns such a key follows is not known, and an UPDATE of those is rare.
+            if found and change.verb == "DELETE":
+                self._uncounted = self._most + 1
+
+    def after(self, statement: Statement, affected: int, changed: int | None) -> None:
         touched = affected + self._foreseen
         if self._mark is not None:
             counted = mysql_counters(self._session) - self._mark - Counter([statement.verb])
@@ -116,15 +135,34 @@ class MysqlTally:
                 own = Counter({statement.verb: affected})
                 self._nested_update |= counted["Handler_update"] > own["UPDATE"]
                 self._nested_delete |= counted["Handler_delete"] > own["DELETE"]
+                self.unseen = "did"
+            elif self._exposed and self._session.engine == "mysql":
+                touched += self._strays(counted, affected if changed is None else changed)
         self._touched += touched
+
+    def _strays(self, counted: Counter[str], altered: int) -> int:
+        only_adds = all(change.events == ["INSERT"] for change in self._exposed)
+        found = strays(self._session, counted, 0 if only_adds else altered + self._foreseen)
+        self._uncounted += found.possible
+        if any(found) and self.unseen != "did":
+            self.unseen = "did" if found.certain else "may have"
+        return found.certain
 
     def total(self, affected: int) -> int:
         touched = max(affected, self._touched)
         nested = self._nested_update or self._nested_delete
-        if not nested or touched > self._most or self._counts_cascades:
+        in_doubt = touched + self._uncounted > self._most
+        if touched > self._most or not (in_doubt or (nested and not self._counts_cascades)):
             return touched
         if (logged := self._logged()) is not None:
             return max(touched, logged)
+        if in_doubt:
+            raise Refused(
+                "cannot_count_rows",
+                "A foreign key from a table that this account cannot see may cascade to more rows "
+                "than the policy's write_rows allows.",
+                f"GRANT SELECT ON *.* TO {account_of(self._session)}",
+            )
         if self._nested_delete and (keys := self._session.fetch(_CASCADING_KEY)):
             raise Refused(
                 "cannot_count_rows",
@@ -138,13 +176,12 @@ class MysqlTally:
     def _cost_of_asking(self) -> Counter[str]:
         """MySQL counts the rows of the temporary table that SHOW fills."""
         first = mysql_counters(self._session)
-        return mysql_counters(self._session) - first
+        cost = mysql_counters(self._session) - first
+        return Counter({name: rows for name, rows in cost.items() if not name.startswith("Innodb")})
 
     @cached_property
     def _counts_cascades(self) -> bool:
-        """From MySQL 9.6 the server follows foreign keys itself, in sight of its counters."""
-        setting = self._session.fetch("SHOW VARIABLES LIKE 'innodb_native_foreign_keys'")
-        return any(value == "OFF" for _, value in setting)
+        return counts_cascades(self._session)
 
     def _logged(self) -> int | None:
         """The rows in InnoDB's undo log, cascades included. A changed primary key counts twice."""

@@ -20,6 +20,9 @@ from opscli.safety.plan import Result
 from opscli.wording import counted, listed, shortened
 
 if TYPE_CHECKING:
+    from opscli.db.preview.binding import Binding
+    from opscli.db.preview.catalog import Tables
+    from opscli.db.tally import MysqlTally, Tally
     from opscli.db.undo.recorder import Recorder
 
 _MOST_WARNINGS = 3
@@ -37,6 +40,9 @@ class Write:
     masks: Sequence[Mask]
     expect_rows: int | None
     undo: bool
+    # What a preview showed, where there was one: each statement's rows, and that undo will work.
+    bindings: Sequence["Binding | None"] = ()
+    promised_undo: bool = False
 
     @property
     def irreversible(self) -> bool:
@@ -151,26 +157,62 @@ class _Attempt:
 
             self.recorder = Recorder(access, session, tables, write.statements)
         deadline = monotonic() + access.limits.timeout
-        for index, statement in enumerate(write.statements):
-            if tally:
-                tally.before(statement)
-                if tally.cascaded > most:
-                    self._check(tally.cascaded + self.affected)
-            self.unprotected += unprotected[index]
-            earlier = self.affected
+        for index in range(len(write.statements)):
             with with_masked_errors(write.masks[index]):
-                self._note(index, self._send(session, index, deadline))
-            if tally:
-                tally.after(statement, self.affected - earlier)
-                if self.affected > most:
-                    self._check(self.affected)
+                self._statement(session, tables, tally, index, deadline, unprotected[index])
         with with_masked_errors(write.masks[-1]):
             touched = tally.total(self.affected) if tally else self.affected
         if tally and any(map(_hides_its_count, write.statements)):
             self.affected = max(self.affected, touched)
         self._check(touched)
         data = {"touched": touched} if touched > self.affected else {}
-        return data | (self.recorder.save() if self.recorder else {})
+        if not self.recorder:
+            return data
+        unseen = tally.unseen if tally else None
+        return data | {"undo": self.recorder.save(unseen, promised=write.promised_undo)}
+
+    def _statement(
+        self,
+        session: WriteSession,
+        tables: "Tables",
+        tally: "Tally | MysqlTally | None",
+        index: int,
+        deadline: float,
+        unprotected: Sequence[str],
+    ) -> None:
+        from opscli.db.bound_rows import hold, stale
+
+        write, most = self.write, self.access.policy.ceilings.write_rows
+        statement, earlier = write.statements[index], self.affected
+        if tally and not (write.bindings and all(write.bindings)):  # or the preview has counted
+            self._check_ahead(session, tables, index)
+        binding = write.bindings[index] if write.bindings else None
+        proof = hold(tables, statement, binding) if binding else None
+        if tally:
+            tally.before(statement)
+            if tally.cascaded > most:
+                self._check(tally.cascaded + self.affected)
+        self.unprotected += unprotected
+        outcome = self._send(session, index, deadline)
+        self._note(index, outcome)
+        if tally:
+            tally.after(statement, self.affected - earlier, outcome.changed)
+        if proof and not proof(outcome):
+            raise stale()
+        if tally and self.affected > most:
+            self._check(self.affected)
+
+    def _check_ahead(self, session: WriteSession, tables: "Tables", index: int) -> None:
+        from opscli.db.count_ahead import count_ahead
+
+        write = self.write
+        room = self.access.policy.ceilings.write_rows - self.affected
+        own, cascaded = count_ahead(session, tables, write.statements[index], room)
+        affected = self.affected + own
+        if own + cascaded > room and (
+            refusal := write.refusal(self.access, affected, affected + cascaded)
+        ):
+            raise refusal
 
     def _check_quoting(self, session: WriteSession) -> None:
         """The write account may have settings of its own, under which the text means more."""

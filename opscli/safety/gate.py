@@ -23,6 +23,7 @@ from opscli.safety.project import TRUST_COMMAND, choose_environment, load_projec
 from opscli.safety.proposal import Proposal
 from opscli.safety.recording import Recording
 from opscli.safety.scrubbing import scrubbed
+from opscli.safety.undo_expiry import delete_expired_rows
 from opscli.wording import listed
 
 FIXED_RULE = Decision("ask", "a command with no environment has a fixed rule")
@@ -51,6 +52,7 @@ def submit(request: Request, caller: Caller, display: Display, program: Program)
         recording.facts["env"] = recording.facts["env"] or result.env
     except (Exception, KeyboardInterrupt) as error:
         result = Result(failure=_as_failure(error, display, recording))
+    delete_expired_rows(location, access.trusted if access else None)
     if "command" not in recording.facts:
         recording.describe(request, mask_literals=access is None or bool(access.policy.read.hide))
     redact = access.secrets.redact if access else str

@@ -52,9 +52,12 @@ class _Kill:
     def _preview(self, access: ReadAccess) -> WritePlan:
         victim = self._find(access)
         pinned = replace(self, expected=victim.fingerprint).plan(access)
+        [step] = pinned.steps
         return replace(
             pinned,
-            steps=[replace(pinned.steps[0], summary=f"{pinned.steps[0].summary}: {_who(victim)}")],
+            # Its state and statement may move on within the transaction that is to be ended.
+            steps=[replace(step, summary=f"{step.summary}: {_login(victim)}")],
+            state={"victim": victim.fingerprint},
             pins={"victim": victim.fingerprint},
             details={"victim": victim.shown},
             preview=None,
@@ -206,11 +209,15 @@ def _server_mark(session: Session) -> str:
     return str(session.fetch(sql)[0][0])
 
 
+def _login(victim: _Victim) -> str:
+    user, client = victim.shown["user"], victim.shown["client"]
+    return f"{user} from {client}" if client else str(user)
+
+
 def _who(victim: _Victim) -> str:
     shown = victim.shown
-    origin = f" from {shown['client']}" if shown["client"] else ""
     statement = f", statement: {shown['statement']}" if shown["statement"] else ""
-    return f"{shown['user']}{origin}, {shown['state']}{statement}"
+    return f"{_login(victim)}, {shown['state']}{statement}"
 
 
 def _grant(session: Session) -> str:

@@ -1,13 +1,12 @@
 """Values as text that loses nothing, and that text as SQL again."""
 
-import json
 import math
 import re
 from collections.abc import Callable, Generator, Iterator, Sequence
-from decimal import Decimal
 from itertools import islice
 from typing import TypeVar
 
+from opscli.db.preview import mysql_json
 from opscli.db.preview.catalog import Column, Table
 from opscli.db.session import Cell, InvalidText, Row, Session
 from opscli.db.values import shown_value
@@ -19,6 +18,8 @@ Reading = Generator[ExactRow, None, None]
 Item = TypeVar("Item")
 
 MOST_BYTES = 32_000_000
+# Under MySQL's smallest usual max_allowed_packet, and SQLite's limit on a statement.
+STATEMENT_BYTES = 500_000
 _ROWS_A_STATEMENT = 200
 
 # MySQL prints a FLOAT with six digits, a TIMESTAMP in a zone whose hours may repeat, and text in
@@ -29,6 +30,7 @@ _READS = {
     "instant": "UNIX_TIMESTAMP({})",
     "characters": "CAST({} AS BINARY)",
     "bytes": "CAST({} AS BINARY)",
+    "json": mysql_json.READ,
 }
 
 
@@ -74,8 +76,8 @@ def literal(session: Session, column: Column, value: Exact) -> str:
             return f"_{column.charset} x'{value}'"
         case "bytes":
             return f"x'{value}'"
-        case "text" if session.engine == "mysql" and column.type == "json":
-            return _mysql_json(session, value)
+        case "json" | "text" if _is_mysql_json(session, column):
+            return from_text(session, column, value, session.literal(mysql_json.text_of(value)))
         case "text":
             return session.literal(value)
     kind, text = value[0], value[1:]
@@ -86,24 +88,13 @@ def literal(session: Session, column: Column, value: Exact) -> str:
     return {"i": "{}", "b": "x'{}'", "x": "CAST(x'{}' AS TEXT)"}[kind].format(text)
 
 
-def _mysql_json(session: Session, text: str) -> str:
-    """A document can hold decimals, such as 1.50, which its text would bring back as doubles."""
-    decimals = []
-    places = [("$", json.loads(text, parse_float=Decimal))]
-    for path, node in places:  # which grows
-        if isinstance(node, dict):
-            places += [(f"{path}.{json.dumps(key)}", each) for key, each in node.items()]
-        elif isinstance(node, list):
-            places += [(f"{path}[{at}]", each) for at, each in enumerate(node)]
-        elif isinstance(node, Decimal) and _is_no_double(node):
-            decimals.append(f", {session.literal(path)}, {node:f}")
-    document = session.literal(text)
-    return f"JSON_REPLACE({document}{''.join(decimals)})" if decimals else document
+def _is_mysql_json(session: Session, column: Column) -> bool:
+    return session.engine == "mysql" and column.type == "json"
 
 
-def _is_no_double(number: Decimal) -> bool:
-    digits = number.as_tuple()
-    return int(digits.exponent) < 0 and digits != Decimal(repr(float(number))).as_tuple()
+def from_text(session: Session, column: Column, value: str, document: str) -> str:
+    """A JSON value for MySQL, where `document` is SQL for its text."""
+    return mysql_json.literal(session, value, document, typed=column.form == "json")
 
 
 def _real(number: float) -> str:
@@ -128,6 +119,8 @@ def readable(column: Column, value: Exact) -> object:
         return bytes.fromhex(value).decode(encoding, "replace")
     if column.form in ("characters", "bytes"):
         return f"0x{value}"
+    if column.form == "json":
+        return mysql_json.text_of(value)
     if column.form == "instant":
         return timestamp(float(value))
     whole = re.match(r"(tiny|small|medium|big)?int(eger)?\b(?!\[)", column.type)
@@ -178,6 +171,11 @@ def rows_where(
         yield from rows_of(session, sql, columns)
 
 
-def locking(session: Session) -> str:
+def locking(session: Session, table: Table, *, updates: bool = False) -> str:
     """The ending of a SELECT that keeps other writers off its rows. SQLite has only one writer."""
-    return "" if session.engine == "sqlite" else " FOR UPDATE"
+    if session.engine != "postgresql":
+        return "" if session.engine == "sqlite" else " FOR UPDATE"
+    if "UPDATE" in table.denied:  # which locking takes
+        return ""
+    # An UPDATE's own lock lets others add child rows.
+    return " FOR NO KEY UPDATE" if updates else " FOR UPDATE"

@@ -2,12 +2,12 @@
 
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 from opscli.db.guard import Statement
 from opscli.db.guard.verdict import Source
-from opscli.db.lexer import Dialect
+from opscli.db.lexer import Dialect, tokenize
 from opscli.db.preview.catalog import Column, Table, Tables
 from opscli.db.preview.clauses import Assignment, Clauses, Unavailable, clauses_of
 from opscli.db.preview.phrases import (
@@ -25,6 +25,8 @@ from opscli.db.preview.phrases import (
 )
 from opscli.db.preview.volatility import chance_in, is_repeatable
 from opscli.db.session import Session
+
+SET_OPERATORS = ("UNION", "EXCEPT", "INTERSECT")
 
 
 @dataclass(frozen=True, eq=False)
@@ -108,6 +110,39 @@ class Change:
             if parts and all(token.key in ("ASC", "DESC") for token in item[end:]):
                 named.add(parts[-1].lower())
         return any(named.issuperset(map(str.lower, key)) for key in self.table.keys)
+
+    @cached_property
+    def is_local(self) -> bool:
+        """Whether a row matches depends on that row alone."""
+        alone = not self.joins and not relations_in(self.choosing, self.dialect)
+        steady = self.repeats(self.choosing) and not self.reached_by(self.choosing)
+        return alone and steady and self.clauses.limit is None
+
+    @property
+    def is_rewritten(self) -> bool:
+        return any(each.before and self.verb in each.events for each in self.table.triggers)
+
+    @property
+    def removed(self) -> set[str] | None:
+        """The columns whose values it or its undoing takes away; None for whole rows."""
+        return self.touched if self.verb == "UPDATE" else None
+
+    @property
+    def source_stays(self) -> bool:
+        """An INSERT's query, read again after it, gives the rows that it gave the INSERT."""
+        query = self.clauses.query
+        read = names_in([*self.choosing, *self.reached_by(self.choosing)], self.dialect)
+        fires = any("INSERT" in each.events for each in self.table.triggers)
+        plain = key_at(query, 0) == "SELECT" and position(query, SET_OPERATORS) == len(query)
+        current = plain or not self.dialect.mysql_family
+        return current and not fires and self.table.name.lower() not in read
+
+    def with_current_source(self) -> "Change":
+        """On MySQL only a locking read sees the rows that an INSERT's query saw."""
+        if not self.dialect.mysql_family:
+            return self
+        query = tokenize(f"{text_of(self.clauses.query)} LOCK IN SHARE MODE", self.dialect)
+        return replace(self, clauses=replace(self.clauses, query=query))
 
     def reached_by(self, phrase: Phrase) -> Phrase:
         """The text of the stored code, if the phrase uses any."""

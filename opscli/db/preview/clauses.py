@@ -49,8 +49,14 @@ class Clauses:
     rows: Sequence[Sequence[Phrase | None]] = ()
     query: Phrase = ()
     on_conflict: Literal["", "ignore", "update", "replace"] = ""
+    conflict_where: bool = False  # DO UPDATE has a condition
     returns: bool = False
     returning_at: int = 0  # the offset in the text where RETURNING ends, or would go
+
+    @property
+    def may_skip(self) -> bool:
+        """It may leave out rows that it is given."""
+        return self.on_conflict == "ignore" or self.conflict_where
 
 
 def clauses_of(statement: Statement, dialect: Dialect) -> Clauses:
@@ -205,5 +211,7 @@ def _upsert(common: Clauses, rest: Phrase, dialect: Dialect) -> tuple[Clauses, P
                 return replace(common, on_conflict=common.on_conflict or "ignore"), rest[:at]
             changes = rest[update + 1 + (key_at(rest, update + 1) == "SET") :]
             assigned = _assignments(changes[: position(changes, ("WHERE", "ON"))], dialect)
-            return replace(common, on_conflict="update", assignments=assigned), rest[:at]
+            where = position(changes, ["WHERE"]) < len(changes)
+            common = replace(common, on_conflict="update", conflict_where=where)
+            return replace(common, assignments=assigned), rest[:at]
     return common, rest

@@ -70,7 +70,7 @@ def _onward(tables: Tables, cascade: Cascade) -> list[Cascade]:
     return cascades_from(tables, cascade.child, None if cascade.deletes else cascade.key.columns)
 
 
-def reach(tables: Tables, change: Change, most: int, lock: str = "") -> Reach:
+def reach(tables: Tables, change: Change, most: int, *, locks: bool = False) -> Reach:
     """Follows the keys row by row, so that cycles and diamonds come out right. Stops past `most`.
 
     The statement's own condition is run as it stands: the caller has judged it.
@@ -81,9 +81,13 @@ def reach(tables: Tables, change: Change, most: int, lock: str = "") -> Reach:
     if change.verb == "INSERT":
         raise Unavailable("the rows that it replaces are known only when it runs")
     change.require_predictable()
+
+    def lock(table: Table) -> str:
+        return cells.locking(session, table) if locks else ""
+
     columns = _needed(change.table, first)
     reads = [cells.reading(session, column, change.ref(column)) for column in columns]
-    sql = change.select(reads) + change.ending(most + 1) + lock
+    sql = change.select(reads) + change.ending(most + 1) + lock(change.table)
     roots = list(cells.rows_of(session, sql, columns))
     found.whole = len(roots) <= most
     own = set(_identities(change.table, roots))
@@ -95,7 +99,8 @@ def reach(tables: Tables, change: Change, most: int, lock: str = "") -> Reach:
         columns = _needed(child, onward) or child.named(cascade.key.columns)
         referred, values = _referred(cascade.key, parent_columns, parents)
         for condition in referring(session, cascade.key, referred, values):
-            sql = cells.select(session, child, columns, f"{condition} LIMIT {most + 1}{lock}")
+            rest = f"{condition} LIMIT {most + 1}{lock(child)}"
+            sql = cells.select(session, child, columns, rest)
             rows = list(cells.rows_of(session, sql, columns))
             fresh = []
             for identity, row in zip(_identities(child, rows), rows, strict=True):
@@ -155,8 +160,7 @@ def cascaded(tables: Tables, statement: Statement, most: int) -> int:
     try:
         if children and statement.effect != "rows":
             raise Unavailable(statement.reason)
-        lock = cells.locking(tables.session)
-        return sum(reach(tables, change, most, lock).total for change, _ in changes)
+        return sum(reach(tables, change, most, locks=True).total for change, _ in changes)
     except Unavailable as why:
         raise Refused(
             "cannot_count_rows",

@@ -24,7 +24,7 @@ _ACCESS = {"ALL": "scans all of", "index": "scans an index of", "range": "reads 
 
 
 def explain_sql(
-    access: ReadAccess, database: Database, statements: Sequence[Statement]
+    access: ReadAccess, database: Database, statements: Sequence[Statement], *, undo: bool
 ) -> Explanation:
     sentences: list[str] = []
     affects: dict[str, None] = {}
@@ -42,7 +42,7 @@ def explain_sql(
                 for table in list(tables)[:_MOST_TABLES]:
                     sentences += _dependents(probe, table)
             if statements[0].effect == "rows":
-                sentences.append(_undo(probe, statements))
+                sentences.append(_undo(probe, statements, undo))
             sentences += [_plan(probe, statement) for statement in statements[:1]]
         except Unavailable as why:
             sentences.append(f"The rest is unavailable: {why}.")
@@ -102,8 +102,8 @@ def _dependents(probe: Probe, table: Table) -> Iterator[str]:
         yield f"{table.label} is used by the view{'s' if views[1:] else ''} {listed(views)}."
 
 
-def _undo(probe: Probe, statements: Sequence[Statement]) -> str:
-    prospect = undo_prospect(probe, statements)
+def _undo(probe: Probe, statements: Sequence[Statement], undo: bool) -> str:
+    prospect = undo_prospect(probe, statements, undo)
     if prospect["possible"]:
         return f"Its rows are saved, and db undo can put them back for {prospect['kept_for']}."
     opening = "It cannot be undone" if prospect["possible"] is False else "Undo is not certain"

@@ -61,9 +61,9 @@ def key_at(phrase: Phrase, at: int) -> str:
     return phrase[at].key if 0 <= at < len(phrase) else ""
 
 
-def items_of(phrase: Phrase) -> list[Phrase]:
+def items_of(phrase: Phrase, separator: str = ",") -> list[Phrase]:
     """A list, cut at its commas."""
-    commas = [at for at, token in outermost(phrase) if token.key == ","]
+    commas = [at for at, token in outermost(phrase) if token.key == separator]
     edges = zip([-1, *commas], [*commas, len(phrase)], strict=True)
     return [phrase[start + 1 : end] for start, end in edges] if phrase else []
 

@@ -5,19 +5,18 @@ from typing import Any
 
 from opscli.db.hidden import MASK, hidden_in
 from opscli.db.preview.catalog import Column, Table
-from opscli.db.preview.catalog.table import SAMPLE_CHARACTERS
 from opscli.db.preview.change import Change, as_stored
 from opscli.db.preview.clauses import Unavailable
+from opscli.db.preview.excerpts import CHARACTERS, Values, look_alike, pair
 from opscli.db.preview.phrases import text_of
 from opscli.db.preview.probe import Probe
 from opscli.db.preview.volatility import has_unordered_limit
 from opscli.db.session import Session
 from opscli.safety.policy import Policy
-from opscli.wording import shortened
 
 SAMPLE_ROWS = 3
-
-Values = dict[str, Any]
+# How much of a row's long values is searched for a difference. It must fit a read's largest row.
+_SEARCHED = 900_000
 
 
 def count(probe: Probe, change: Change) -> int:
@@ -41,57 +40,77 @@ def count(probe: Probe, change: Change) -> int:
     return probe.number(f"SELECT count(*) FROM ({limited}) AS opscli_limited")
 
 
+def require_chosen(change: Change, affected: int) -> None:
+    if change.clauses.limit == affected and not change.is_ordered:
+        raise Unavailable("with LIMIT and no ORDER BY over a key, the server picks the rows")
+
+
 def sample(probe: Probe, change: Change, affected: int) -> dict[str, Any]:
     """`sample`, and under `decided_by_write` the columns that its `after` has to leave out."""
-    table, limit = change.table, change.clauses.limit
+    table = change.table
     hidden = probe.catalog(lambda: hidden_of(probe.session, probe.access.policy, table))
     if change.verb == "INSERT":
         return _inserted(probe, change, hidden)
-    if limit == affected and not change.is_ordered:
-        raise Unavailable("with LIMIT and no ORDER BY over a key, the server picks the rows")
+    require_chosen(change, affected)
     visible = [column for column in table.columns if column not in hidden]
     reads = [_start(column, change.ref(column)) for column in visible] or ["1"]
     ending = change.ending(SAMPLE_ROWS)
     if change.verb == "DELETE":
-        rows = probe.rows(change.select(reads) + ending)
-        return {"sample": [{"before": _row(table, visible, row), "after": None} for row in rows]}
-    if _is_rewritten(change):
-        known, open_ended = {}, set(table.columns)
-    else:
-        known = {
-            column: _start(column, as_stored(column, text_of(value)))
-            for column, value in change.assigned.items()
-            if value and column not in hidden and column.stored
-        }
-        open_ended = set(table.named(list(change.touched))) - known.keys()
-    unavailable = {}
-    rows = []
+        deleted = probe.rows(change.select(reads) + ending)
+        return {"sample": [pair(_row(table, visible, row), None) for row in deleted]}
+    known = {
+        column: as_stored(column, text_of(value))
+        for column, value in change.assigned.items()
+        if value and column not in hidden and column.stored and not change.is_rewritten
+    }
+    rows: list[tuple[Values, Values]] = []
+    unavailable: dict[str, str] = {}
     try:
         if known and change.joins and probe.number(change.select_joined(["count(*)"])) != affected:
             raise Unavailable("a row has several matches, and may take its values from any")
         if known:
-            rows = probe.rows(change.select_joined([*reads, *known.values()]) + ending)
+            rows, unavailable = _updated(probe, change, visible, known)
     except Unavailable as why:
         unavailable["after"] = str(why)
     if not rows:
-        open_ended, known = open_ended | known.keys(), {}
-        rows = probe.rows(change.select(reads) + ending)
-    unknown = _names(table, open_ended - hidden)
-    pairs = []
-    for row in rows:
-        before = _row(table, visible, row)
-        after = before | _values(list(known), row[len(reads) :])
-        pairs.append({"before": before, "after": _without(after, unknown)})
+        known = {}
+        rows = [
+            (_row(table, visible, row), {}) for row in probe.rows(change.select(reads) + ending)
+        ]
+    open_ended = table.columns if change.is_rewritten else table.named(list(change.touched))
+    unknown = _names(table, set(open_ended) - known.keys() - hidden)
+    pairs = [pair(before, _without(before | new, unknown)) for before, new in rows]
     return {"sample": pairs, "decided_by_write": unknown, "unavailable": unavailable}
 
 
-def _is_rewritten(change: Change) -> bool:
-    return any(each.before and change.verb in each.events for each in change.table.triggers)
+def _updated(
+    probe: Probe, change: Change, visible: Sequence[Column], known: Mapping[Column, str]
+) -> tuple[list[tuple[Values, Values]], dict[str, str]]:
+    """Rows and their new values. Those that start as the old ones do are read further."""
+
+    def read(widths: Mapping[Column, int]) -> list[tuple[Values, Values]]:
+        values = [*((column, change.ref(column)) for column in visible), *known.items()]
+        reads = [_start(it, value, widths.get(it, CHARACTERS + 1)) for it, value in values]
+        return [
+            (_row(change.table, visible, row), _values(list(known), row[len(visible) :]))
+            for row in probe.rows(change.select_joined(reads) + change.ending(SAMPLE_ROWS))
+        ]
+
+    rows = read({})
+    alike = [it for it in known if any(look_alike(old[it.name], new[it.name]) for old, new in rows)]
+    if not alike:
+        return rows, {}
+    width = _SEARCHED // len(alike)
+    rows = read(dict.fromkeys(alike, width))
+    for name in (column.name for column in alike):
+        if any(old[name] == new[name] and len(str(old[name])) >= width for old, new in rows):
+            return rows, {"after": f"{name} may change past its first {width:,} characters"}
+    return rows, {}
 
 
 def _inserted(probe: Probe, change: Change, hidden: set[Column]) -> dict[str, Any]:
     table, clauses = change.table, change.clauses
-    if _is_rewritten(change):
+    if change.is_rewritten:
         raise Unavailable("a trigger may change the rows before they are stored")
     wanted = [column for column in change.inserted if column not in hidden and column.stored]
     wanted = [column for column in wanted if not column.generated]
@@ -116,7 +135,7 @@ def _inserted(probe: Probe, change: Change, hidden: set[Column]) -> dict[str, An
     numbered = [column.name for column in table.columns if column.auto_increment]
     rows = [_without(row, [it for it in numbered if not row.get(it)]) | masks for row in rows]
     return {
-        "sample": [{"before": None, "after": row} for row in rows],
+        "sample": [pair(None, row) for row in rows],
         "decided_by_write": [
             column.name for column in table.columns if any(column.name not in row for row in rows)
         ],
@@ -128,16 +147,12 @@ def hidden_of(session: Session, policy: Policy, table: Table) -> set[Column]:
     return set(table.named(hidden_in(session, policy, table.name, names, table.schema)))
 
 
-def brief(value: Any) -> Any:
-    return shortened(value, SAMPLE_CHARACTERS) if isinstance(value, str) else value
-
-
-def _start(column: Column, expression: str) -> str:
-    return column.start.replace("{}", expression)
+def _start(column: Column, expression: str, characters: int = CHARACTERS + 1) -> str:
+    return column.start.replace("{n}", str(characters)).replace("{}", expression)
 
 
 def _values(columns: Sequence[Column], row: Sequence[Any]) -> Values:
-    return {column.name: brief(value) for column, value in zip(columns, row, strict=False)}
+    return {column.name: value for column, value in zip(columns, row, strict=False)}
 
 
 def _row(table: Table, visible: Sequence[Column], row: Sequence[Any]) -> Values:

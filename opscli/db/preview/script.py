@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from opscli.db.preview.catalog import Table
+from opscli.db.preview.catalog import Column, Table
 from opscli.db.preview.change import Change
 from opscli.db.preview.clauses import Unavailable
 from opscli.db.preview.effects import all_cascades
@@ -63,6 +63,11 @@ class Earlier:
         self._require_untouched(change, values)
         if change.verb != "INSERT":
             self._require_apart(change, self._on(change.table))
+
+    def rewritten(self, change: Change) -> set[Column]:
+        """The columns that may hold other values by then, in the rows that `change` finds now."""
+        updates = [each for each in self._on(change.table) if each.verb == "UPDATE"]
+        return set(change.table.named([name for each in updates for name in each.touched]))
 
     def _on(self, table: Table) -> list[Change]:
         if self._anything or table in self._cascaded:

@@ -8,6 +8,7 @@ from opscli.db.preview.catalog import Column, Table, Tables
 from opscli.db.preview.change import Change, changes_in, only
 from opscli.db.preview.clauses import Unavailable
 from opscli.db.preview.effects import first_cascades
+from opscli.db.session import account_of
 from opscli.safety.policy import Policy
 from opscli.wording import listed
 
@@ -39,6 +40,54 @@ def undoable(tables: Tables, policy: Policy, statements: Sequence[Statement]) ->
                 raise
             raise type(why)(f"in statement {number}, {why}") from why
     return found
+
+
+def doubts(changes: Sequence[Change]) -> list[str]:
+    """What may stand in undo's way, and cannot be settled by reading. Each is a clause."""
+    found = {
+        "this account cannot see the triggers on {}": _with_unseen_triggers(changes),
+        "this account cannot see every foreign key that may refer to {}": _with_unseen_keys(
+            changes
+        ),
+        "a NOT VALID constraint on {} may not take the old rows back": [
+            each.table for each in changes if each.table.unvalidated and each.verb != "INSERT"
+        ],
+    }
+    return [
+        text.format(listed(sorted({table.label for table in tables})))
+        for text, tables in found.items()
+        if tables
+    ]
+
+
+def grant_to_see(changes: Sequence[Change]) -> dict[str, str]:
+    """Under `grant`, what would show this account the triggers and keys that it cannot see."""
+    session = changes[0].session
+    rights = [
+        f"TRIGGER ON {session.quote(it.schema, it.name)}" for it in _with_unseen_triggers(changes)
+    ]
+    rights += ["REFERENCES ON *.*"] if _with_unseen_keys(changes) else []
+    if not rights:
+        return {}
+    account = account_of(session)
+    return {"grant": "; ".join(f"GRANT {each} TO {account}" for each in dict.fromkeys(rights))}
+
+
+def _with_unseen_triggers(changes: Sequence[Change]) -> list[Table]:
+    return [each.table for each in changes if not each.table.triggers_known]
+
+
+def _with_unseen_keys(changes: Sequence[Change]) -> list[Table]:
+    return [each.table for each in changes if each.table.may_hide_cascade(each.removed)]
+
+
+def require_rights(change: Change) -> None:
+    """For the write account, which will be the one to undo."""
+    needed = {OPPOSITE[change.verb]}
+    if change.dialect.engine == "postgresql":
+        needed.add("UPDATE")  # to lock the rows
+    if missing := sorted(needed & change.table.denied - {change.verb}):
+        raise Unavailable(f"undoing takes the {listed(missing)} privilege on {change.table.label}")
 
 
 def require_restorable(table: Table, events: Iterable[str]) -> None:

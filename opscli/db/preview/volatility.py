@@ -10,6 +10,8 @@ _CHANCE = re.compile(
     r"|connection_id|pg_backend_pid|txid_\w+|pg_current_xact_id\w*|rownum"
 )
 _CHANCE_WORDS = frozenset(("TABLESAMPLE", "NEXTVAL", "SKIP"))
+_EFFECTS = re.compile(r"nextval|setval|last_insert_id|get_lock|pg_\w*advisory_\w+|\w*sleep\w*")
+_EFFECT_WORDS = frozenset(("NEXT", "NEXTVAL", ":=", "INSERT", "UPDATE", "DELETE", "SHARE", "CALL"))
 _CLOCK = re.compile(
     r"now|curdate|curtime|sysdate|\w+_timestamp|timeofday|utc_\w+|unixepoch|age|user|\w+_user"
 )
@@ -42,6 +44,14 @@ def is_repeatable(phrase: Phrase) -> bool:
         or token.text.lower() in _CLOCK_TEXT
         # SQLite's date() and the like mean now.
         or (_called(phrase, at).endswith(("date", "time", "day")) and key_at(phrase, at + 2) == ")")
+        for at, token in enumerate(phrase)
+    )
+
+
+def has_effects(phrase: Phrase) -> bool:
+    """Running it once more would use up numbers, take locks or change what it finds next."""
+    return any(
+        _EFFECTS.fullmatch(_called(phrase, at)) or token.key in _EFFECT_WORDS
         for at, token in enumerate(phrase)
     )
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import msgspec
@@ -12,13 +12,14 @@ from opscli.db.connect import reader
 from opscli.db.guard import Statement
 from opscli.db.hints import nearest_names
 from opscli.db.preview import cells, rows
+from opscli.db.preview.binding import Binding, Seen, loose_end, seen_cascades, seen_rows
 from opscli.db.preview.change import Change, changes_in, only
 from opscli.db.preview.clauses import Unavailable
 from opscli.db.preview.definitions import preview_definition
 from opscli.db.preview.effects import Cascade, all_cascades, reach, written
 from opscli.db.preview.probe import Probe
 from opscli.db.preview.script import Earlier
-from opscli.db.preview.undoable import Unreadable, undoable
+from opscli.db.preview.undoable import Unreadable, doubts, grant_to_see, require_rights, undoable
 from opscli.errors import LimitReached
 from opscli.safety.access import ReadAccess
 from opscli.units import Size
@@ -37,6 +38,11 @@ class Preview:
     details: dict[str, Any]
     cascaded: int = 0
     too_large_to_save: bool = False
+    bindings: Sequence[Binding | None] = ()  # one a statement; None where it was not counted
+
+    @property
+    def promises_undo(self) -> bool:
+        return self.details["undo"]["possible"] is True
 
 
 def preview_write(
@@ -49,13 +55,14 @@ def preview_write(
             undone = {"possible": False, "reason": "only changes of rows can be undone"}
             return Preview(None, {"affected": None, **details, "undo": undone})
         # Asked first, since a count that times out ends the preview.
-        prospect = undo_prospect(probe, statements) if undo else _no("--no-undo was given")
+        prospect = undo_prospect(probe, statements, undo)
         earlier = Earlier(probe)
         sampled: list[Change] = []
-        entries = [
+        found = [
             _entry(probe, statement, earlier, sampled, shown=index < _MOST_STATEMENTS)
             for index, statement in enumerate(statements)
         ]
+        entries, bindings = [entry for entry, _ in found], [binding for _, binding in found]
         counts = [entry["affected"] for entry in entries]
         saves = sum(filter(None, counts)) <= access.policy.ceilings.write_rows
         too_large = saves and prospect["possible"] is not False and _overflows(probe, sampled)
@@ -65,8 +72,21 @@ def preview_write(
     _warn(access, database, statements, entries)
     cascades = [cascade for entry in entries for cascade in entry.get("cascades", ())]
     cascaded = sum(each["rows"] or each.get("at_least", 0) for each in cascades)
-    details = {"affected": affected, "statements": entries, "undo": prospect}
-    return Preview(affected, fitted(access, details), cascaded, too_large)
+    details = {"affected": affected, "statements": entries, "undo": prospect} | _bound(entries)
+    return Preview(affected, fitted(access, details), cascaded, too_large, bindings)
+
+
+def _bound(entries: Sequence[Entry]) -> Entry:
+    """What a grant or the printed command holds the write to, and in words what it does not."""
+    for part, binds, loose in (
+        ("affected", "nothing", "Neither which rows change nor how many is bound"),
+        ("rows", "count", "How many rows change is bound, but not wholly which"),
+    ):
+        for number, entry in enumerate(entries, start=1):
+            if reason := entry.get("unavailable", {}).get(part):
+                place = f" in statement {number}" if entries[1:] else ""
+                return {"binds": binds, "not_bound": f"{loose}{place}: {reason}."}
+    return {"binds": "rows"}
 
 
 def _overflows(probe: Probe, changes: Sequence[Change]) -> bool:
@@ -91,22 +111,28 @@ def _overflows(probe: Probe, changes: Sequence[Change]) -> bool:
     return False
 
 
-def undo_prospect(probe: Probe, statements: Sequence[Statement]) -> Entry:
-    """`possible` is None where this account cannot tell."""
+def undo_prospect(probe: Probe, statements: Sequence[Statement], undo: bool) -> Entry:
+    """`possible` is None where reading cannot tell."""
+    if not undo:
+        return _no("--no-undo was given")
     try:
         with probe.bounded():
             try:
-                found = undoable(probe.tables, probe.access.policy, statements)
+                changes = [
+                    it.change for it in undoable(probe.tables, probe.access.policy, statements)
+                ]
+                if not probe.session.database.write:
+                    for change in changes:
+                        require_rights(change)
             except Unavailable as why:
                 if isinstance(why, Unreadable) and probe.session.database.write:
                     raise
                 return _no(str(why))
+            if found := doubts(changes):
+                reason = f"{'; '.join(found)}. The write tests it, and its result says"
+                return {"possible": None, "reason": reason} | grant_to_see(changes)
     except Unavailable as why:
         return {"possible": None, "reason": str(why)}
-    tables = [each.change.table for each in found]
-    if blind := sorted({table.label for table in tables if not table.triggers_known}):
-        reason = f"only triggers on {listed(blind)} could prevent it; this account cannot see them"
-        return {"possible": None, "reason": reason}
     return {"possible": True, "kept_for": str(probe.access.policy.undo.expire)}
 
 
@@ -124,10 +150,10 @@ def _part(entry: Entry, name: str) -> Iterator[None]:
 
 def _entry(
     probe: Probe, statement: Statement, earlier: Earlier, sampled: list[Change], shown: bool
-) -> Entry:
+) -> tuple[Entry, Binding | None]:
     """Adds to `sampled` an UPDATE or DELETE whose rows are now as it will find them."""
     entry: Entry = {"verb": statement.verb, "table": None, "affected": None, "unavailable": {}}
-    change = None
+    change = binding = None
     with _part(entry, "affected"):
         tables = probe.catalog(lambda: written(probe.tables, statement))
         entry["table"] = ", ".join(table.label for table in tables) or None
@@ -137,8 +163,10 @@ def _entry(
         change = only(changes)
         earlier.require_same_count(change)
         entry["affected"] = rows.count(probe, change)
-    if change and entry["affected"] is not None and shown:
-        if entry["affected"]:
+    if change and entry["affected"] is not None:
+        # Ahead of the sample, so that rows which come in between are not bound unshown.
+        binding = Binding(_seen(probe, change, earlier, entry))
+        if entry["affected"] and shown:
             with _part(entry, "sample"):
                 earlier.require_same_values(change)
                 sampled += [change] if change.verb != "INSERT" else []
@@ -147,12 +175,28 @@ def _entry(
                 entry |= found
         if cascades:
             with _part(entry, "cascades"):
-                _count_cascades(probe, change, cascades, earlier, entry)
+                reached = _count_cascades(probe, change, cascades, earlier, entry)
+                binding = replace(binding, cascades=reached)
+            if entry["affected"] and binding.cascades is None:
+                entry["unavailable"].setdefault(
+                    "rows", "the rows that it cascades to are not known"
+                )
     try:
         earlier.add(change)
     except Unavailable:
         earlier.add(None)
-    return {name: value for name, value in entry.items() if value not in ([], {})}
+    return {name: value for name, value in entry.items() if value not in ([], {})}, binding
+
+
+def _seen(probe: Probe, change: Change, earlier: Earlier, entry: Entry) -> Seen:
+    seen = Seen(entry["affected"])
+    with _part(entry, "rows"):
+        if seen.count > probe.access.policy.ceilings.write_rows:
+            raise Unavailable("there are more than the policy's write_rows")
+        seen = seen_rows(probe, change, seen.count, earlier)
+        if reason := loose_end(change, seen):
+            raise Unavailable(reason)
+    return seen
 
 
 def _name_effects(probe: Probe, changes: Sequence[Change], entry: Entry) -> list[Cascade]:
@@ -172,12 +216,15 @@ def _name_effects(probe: Probe, changes: Sequence[Change], entry: Entry) -> list
     if not all(table.triggers_known for table, _ in fired):
         reason = "without the TRIGGER privilege, this account may not see them all"
         entry["unavailable"]["triggers"] = reason
+    if any(it.verb != "INSERT" and it.table.may_hide_cascade(it.removed) for it in changes):
+        reason = "this account sees no foreign key from a table on which it has no privilege"
+        entry["unavailable"]["cascades"] = reason
     return cascades
 
 
 def _count_cascades(
     probe: Probe, change: Change, cascades: Sequence[Cascade], earlier: Earlier, entry: Entry
-) -> None:
+) -> dict[str, Seen] | None:
     if any(earlier.touches(each.child) for each in cascades):
         raise Unavailable("they depend on earlier statements")
     if change.clauses.limit == entry["affected"] != 0 and not change.is_ordered:
@@ -187,6 +234,10 @@ def _count_cascades(
     counts = {table.label: len(each) for table, each in found.rows.items()}
     for cascade in entry["cascades"]:
         cascade["rows" if found.whole else "at_least"] = counts.get(cascade["table"], 0)
+    # Under row-level security the write account may see other rows.
+    if not found.whole or any(each.child.unpredictable for each in cascades):
+        return None
+    return probe.catalog(lambda: seen_cascades(probe, found))
 
 
 def _warn(

@@ -14,7 +14,7 @@ from opscli.db.preview.catalog import Column
 from opscli.db.preview.cells import ExactRow
 from opscli.db.preview.change import as_stored
 from opscli.db.preview.clauses import Unavailable
-from opscli.db.preview.phrases import relations_in, text_of
+from opscli.db.preview.phrases import text_of
 from opscli.db.preview.undoable import Undoable
 from opscli.db.session import Outcome
 from opscli.db.undo.new_keys import NewKeys
@@ -68,9 +68,7 @@ class Capture:
             if value := change.assigned.get(column):
                 expressions[place] = as_stored(column, text_of(value))
         reads = [cells.reading(session, *each) for each in zip(columns, expressions, strict=True)]
-        lock = cells.locking(session)
-        if session.engine == "postgresql" and change.verb == "UPDATE":
-            lock = " FOR NO KEY UPDATE"  # the UPDATE's own, which lets others add child rows
+        lock = cells.locking(session, self._table, updates=change.verb == "UPDATE")
         sql = change.select(reads) + change.ending(most + 1) + lock
         first, second = len(self._columns), len(self._columns) + len(self._key)
         for row in self._room.take(cells.rows_of(session, sql, columns)):
@@ -133,6 +131,7 @@ class Capture:
             before=self._before,
             after=after,
             rowids=self._rowids,
+            typed_json=True,
         )
 
     def _updated(self, returned: list[ExactRow], outcome: Outcome) -> list[ExactRow]:
@@ -144,19 +143,10 @@ class Capture:
             self._keys, self._before = returned, [by_key[key] for key in returned]
         after = self._fetch(self._keys)
         differing = sum(old != new for old, new in zip(self._before, after, strict=True))
-        if not self._returns and differing != outcome.changed and not self._must_match():
+        # MariaDB's count is no proof for a versioned table, where each matched row counts.
+        if not self._returns and differing != outcome.changed and not self._change.is_local:
             raise Unavailable(_OTHER_ROWS)
         return after
-
-    def _must_match(self) -> bool:
-        """A locked row still meets a condition that reads nothing else.
-
-        MariaDB's count is no proof for a versioned table, where each matched row counts.
-        """
-        change = self._change
-        alone = not change.joins and not relations_in(change.choosing, change.dialect)
-        steady = change.repeats(change.choosing) and not change.reached_by(change.choosing)
-        return alone and steady and change.clauses.limit is None
 
     def _fetch(self, keys: list[ExactRow]) -> list[ExactRow]:
         """One row for each key, in their order."""
@@ -169,6 +159,6 @@ class Capture:
 
     def _read(self, columns: Sequence[Column], keys: list[ExactRow]) -> cells.Reading:
         # On MySQL only a locking read is sure to see the rows as they are now.
-        lock = cells.locking(self._session) if self._session.dialect.mysql_family else ""
-        lock = "" if self._change.verb == "INSERT" else lock
+        locks = self._session.dialect.mysql_family and self._change.verb != "INSERT"
+        lock = cells.locking(self._session, self._table) if locks else ""
         return cells.rows_where(self._session, self._table, columns, self._key, keys, lock)

@@ -1,17 +1,20 @@
 """`db undo`: a write like any other, made of the rows that an earlier write saved."""
 
+from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
 
 import msgspec
 
 from opscli.config.databases import Database
+from opscli.db.bound_rows import stale
 from opscli.db.connect import reader, writer
+from opscli.db.preview.binding import fingerprint
 from opscli.db.preview.undoable import OPPOSITE
 from opscli.db.preview.write import fitted
-from opscli.db.session import SqlError
+from opscli.db.session import SqlError, WriteSession
+from opscli.db.undo.obstacles import obstacle
 from opscli.db.undo.record import Record, Rows, address_of, load, remove, store
-from opscli.db.undo.saved import beside_tables, refused
+from opscli.db.undo.saved import Saved, beside_tables, refused
 from opscli.errors import Interrupted, OutcomeUnknown, Refused
 from opscli.safety.access import ReadAccess, WriteAccess
 from opscli.safety.plan import Explanation, Result, Step, WritePlan
@@ -57,10 +60,10 @@ def plan_undo(access: ReadAccess, write_id: str, db: str | None) -> WritePlan:
         targets=[database.name],
         identity={"database": database.name},
         because="an undo changes data",
-        run=lambda granted: _run(granted, database, write_id),
+        run=lambda granted: _run(granted, database, record),
         explain=lambda: Explanation(story, names),
     )
-    return replace(plan, preview=lambda: replace(plan, details=_preview(access, database, record)))
+    return replace(plan, preview=lambda: _previewed(access, database, record, plan))
 
 
 def _database(access: ReadAccess, record: Record, db: str | None) -> Database:
@@ -70,7 +73,9 @@ def _database(access: ReadAccess, record: Record, db: str | None) -> Database:
     return database
 
 
-def _preview(access: ReadAccess, database: Database, record: Record) -> dict[str, Any]:
+def _previewed(
+    access: ReadAccess, database: Database, record: Record, plan: WritePlan
+) -> WritePlan:
     """Raises as the undo would. Rows that a later statement also wrote are checked only then."""
     with reader(access, database) as session:
         changes = beside_tables(session, access.policy, record)
@@ -87,19 +92,24 @@ def _preview(access: ReadAccess, database: Database, record: Record) -> dict[str
                 {"verb": verb, "table": saved.table.label, "affected": count}
                 | ({"sample": saved.sample()} if index < _MOST_STEPS else {})
             )
-    return fitted(access, {"affected": record.count, "statements": entries})
+        rows = fingerprint([saved.visible_rows() for saved in changes]).hex()
+    details = fitted(access, {"affected": record.count, "statements": entries, "binds": "rows"})
+    if record.caveat:
+        details["caveat"] = f"This undo was not promised: {record.caveat}."
+    return replace(plan, details=details, state={"rows": rows})
 
 
-def _run(access: WriteAccess, database: Database, write_id: str) -> Result:
-    from opscli.db.undo.restore import restore, translated
+def _run(access: WriteAccess, database: Database, record: Record) -> Result:
+    from opscli.db.undo.restore import require_no_unseen_trigger, restore, translated
 
-    record = load(access, write_id)  # again, since an approval may have taken its time
+    if load(access, record.id) != record:  # again, since an approval may have taken its time
+        raise stale("The saved rows are not the ones that were shown. Nothing changed")
     with writer(access, database) as session:
         try:
-            restore(access, session, beside_tables(session, access.policy, record))
-            opposite = [_opposite(rows) for rows in reversed(record.changes)]
-            redo = Record.of(access, session, opposite)
-            _keep(access, redo)
+            changes = beside_tables(session, access.policy, record)
+            require_no_unseen_trigger(session, changes)
+            restore(access, session, changes)
+            offer = _keep_opposite(access, session, changes, record.caveat)
             try:
                 session.commit()
             except SqlError as error:  # SQLite checks deferred keys only now
@@ -116,11 +126,20 @@ def _run(access: WriteAccess, database: Database, write_id: str) -> Result:
         store(access, msgspec.structs.replace(record, changes=[], undone_by=access.id))
     except OSError as error:
         access.warn(f"The undo is committed, but its saved rows remain: {error.strerror}.")
-    facts = {"affected": record.count, "undone": write_id}
-    return Result(facts | {"undo": redo.offer()}, audit=facts)
+    if record.caveat:
+        access.warn(f"The saved rows are back, but others may not be: {record.caveat}.")
+    facts = {"affected": record.count, "undone": record.id}
+    return Result(facts | {"undo": offer}, audit=facts)
 
 
-def _keep(access: WriteAccess, redo: Record) -> None:
+def _keep_opposite(
+    access: WriteAccess, session: WriteSession, undone: Sequence[Saved], caveat: str
+) -> dict[str, object]:
+    """What the result says about undoing the undo."""
+    changes = [replace(saved, rows=_opposite(saved.rows)) for saved in undone]
+    if reason := obstacle(session, changes[::-1]):
+        return {"possible": False, "reason": reason}
+    redo = Record.of(access, session, [saved.rows for saved in changes], caveat)
     try:
         store(access, redo)
     except OSError as error:
@@ -129,6 +148,7 @@ def _keep(access: WriteAccess, redo: Record) -> None:
             f"The rows could not be saved before undoing: {error.strerror}. Nothing was changed.",
             "Make room in opscli's state folder, and try again.",
         ) from error
+    return redo.offer()
 
 
 def _opposite(rows: Rows) -> Rows:

@@ -35,6 +35,7 @@ class Rows(msgspec.Struct, frozen=True, kw_only=True):
     before: list[ExactRow]
     after: list[ExactRow]
     rowids: list[ExactRow] = []  # SQLite's, for deleted rows
+    typed_json: bool = False  # MySQL's documents are saved with their types
 
     @property
     def count(self) -> int:
@@ -54,9 +55,12 @@ class Record(msgspec.Struct, frozen=True, kw_only=True):
     settings: dict[str, str]
     changes: list[Rows]
     undone_by: str | None = None
+    caveat: str = ""  # why these may not be all the rows that the write changed, as a clause
 
     @classmethod
-    def of(cls, access: ReadAccess, session: Session, changes: list[Rows]) -> Self:
+    def of(
+        cls, access: ReadAccess, session: Session, changes: list[Rows], caveat: str = ""
+    ) -> Self:
         now = time.time()
         return cls(
             id=access.id,
@@ -68,6 +72,7 @@ class Record(msgspec.Struct, frozen=True, kw_only=True):
             expires=now + access.policy.undo.expire,
             settings=_settings(session),
             changes=changes,
+            caveat=caveat,
         )
 
     @property
@@ -77,7 +82,18 @@ class Record(msgspec.Struct, frozen=True, kw_only=True):
     def offer(self) -> dict[str, object]:
         """What the result of the write says about undoing it."""
         command = f"opscli --write db undo --env {self.env} {self.id}"
+        if self.caveat:
+            reason = f"{self.caveat}. The statement's own rows are saved, for: {command}"
+            return {"possible": None, "reason": reason, "expires": timestamp(self.expires)}
         return {"possible": True, "command": command, "expires": timestamp(self.expires)}
+
+
+def cannot_restore(reason: str) -> Refused:
+    return Refused(
+        "undo_not_saved",
+        f"Undo would not put the rows back: {reason}.",
+        "Add --no-undo to write without it.",
+    )
 
 
 def cannot_save(reason: str) -> Refused:
@@ -135,7 +151,6 @@ def _path(access: ReadAccess, write_id: str) -> Path:
 def store(access: ReadAccess, record: Record) -> None:
     """Returns once the record would survive a power cut. Raises OSError."""
     path = _path(access, record.id)
-    _sweep(access)
     write_whole(path, msgspec.json.encode(record))
     for folder in path.parents[:3]:  # any of which may be new
         descriptor = os.open(folder, os.O_RDONLY)
@@ -149,16 +164,6 @@ def remove(access: ReadAccess, write_id: str) -> None:
     # One that stays is harmless: its rows are not as it says that they were left.
     with suppress(OSError):
         _path(access, write_id).unlink()
-
-
-def _sweep(access: ReadAccess) -> None:
-    """Deletes this environment's expired records, and any that a crash left half written."""
-    oldest = time.time() - access.policy.undo.expire
-    with os.scandir(_folder(access)) as entries:
-        for entry in entries:
-            with suppress(FileNotFoundError):
-                if entry.stat().st_mtime < oldest - 60 * entry.name.startswith("."):
-                    os.unlink(entry)
 
 
 def load(access: ReadAccess, write_id: str) -> Record:
@@ -196,7 +201,6 @@ def _read(access: ReadAccess, write_id: str) -> Record:
         if not (path := pattern and next(access.state_folder("undo").glob(pattern), None)):
             raise FileNotFoundError
         content = path.read_bytes()
-        _sweep(access)
         version = msgspec.json.decode(content, type=_Versioned).version
         check_version(f"The record of {write_id}", version, VERSION)
         return msgspec.json.decode(content, type=Record)

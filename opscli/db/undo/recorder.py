@@ -7,11 +7,27 @@ from typing import Any
 from opscli.db.guard import Statement
 from opscli.db.preview.catalog import Tables
 from opscli.db.preview.clauses import Unavailable
-from opscli.db.preview.undoable import Undoable, undoable
+from opscli.db.preview.undoable import (
+    Undoable,
+    doubts,
+    grant_to_see,
+    require_rights,
+    undoable,
+)
 from opscli.db.session import Outcome, SqlError, WriteSession
+from opscli.db.tally import Unseen
 from opscli.db.undo.capture import Capture, Room
-from opscli.db.undo.record import Record, Rows, cannot_save, remove, store, too_large
-from opscli.db.undo.witness import Witness
+from opscli.db.undo.obstacles import obstacle
+from opscli.db.undo.record import (
+    Record,
+    Rows,
+    cannot_restore,
+    cannot_save,
+    remove,
+    store,
+    too_large,
+)
+from opscli.db.undo.saved import Saved
 from opscli.errors import LimitReached
 from opscli.safety.access import WriteAccess
 
@@ -31,15 +47,16 @@ class Recorder:
         statements: Sequence[Statement],
     ) -> None:
         self._access, self._session, self._statements = access, session, statements
-        self._room = Room()
+        self._tables, self._room = tables, Room()
         self._changes: list[Rows] = []
         self._plans: list[Undoable] = []
         self._ruled_out = self._trouble = ""
         try:
             self._plans = undoable(tables, access.policy, statements)
+            for plan in self._plans:
+                require_rights(plan.change)
         except Unavailable as why:
             self._ruled_out = str(why)
-        self._witness = Witness(session, [plan.change.table for plan in self._plans])
 
     def run(self, index: int, timeout: float) -> Outcome:
         sql = self._statements[index].sql
@@ -64,6 +81,8 @@ class Recorder:
         except Unavailable as why:
             self._trouble = str(why)
         except LimitReached as error:
+            if error.code == "result_cut":
+                raise cannot_restore("a value is larger than max_allowed_packet") from error
             if error.code != "row_too_large":
                 raise
             raise too_large() from error
@@ -71,21 +90,42 @@ class Recorder:
             error.hint += " If only the saving of its rows is at fault, add --no-undo."
             raise
 
-    def save(self) -> dict[str, Any]:
-        """What the write's result says about undo. If this raises, the write must not commit."""
-        if self._witness.saw_more_than(len(self._statements)):
-            self._ruled_out = "a trigger that this account cannot see changed other rows"
+    def save(self, unseen: Unseen, *, promised: bool) -> dict[str, Any]:
+        """What the write's result says about undo. If this raises, the write must not commit.
+
+        `promised` by a preview, which has seen all the triggers and keys.
+        """
         if self._ruled_out:
-            return {"undo": {"possible": False, "reason": self._ruled_out}}
+            return self._without_undo(self._ruled_out, must=promised)
+        changes = [plan.change for plan in self._plans]
+        if unseen == "did":
+            reason = "a trigger or foreign key that this account cannot see changed other rows"
+            return self._without_undo(reason, must=promised) | grant_to_see(changes)
         if self._trouble:
             raise cannot_save(self._trouble)
-        changes = [rows for rows in self._changes if rows.count]
-        record = Record.of(self._access, self._session, changes)
+        saved = [
+            Saved(rows, change.table, self._tables, self._access.policy)
+            for rows, change in zip(self._changes, changes, strict=True)
+            if rows.count
+        ]
+        if reason := obstacle(self._session, saved[::-1]):
+            # With nothing in doubt, a dry run would have promised it.
+            must = promised or not doubts(changes)
+            return self._without_undo(reason, must=must) | grant_to_see(changes)
+        caveat = ""
+        if unseen and not promised:
+            caveat = "a foreign key that this account cannot see may reach other rows"
+        record = Record.of(self._access, self._session, [each.rows for each in saved], caveat)
         try:
             store(self._access, record)
         except OSError as error:
             raise cannot_save(error.strerror or "the state folder is not writable") from error
-        return {"undo": record.offer()}
+        return record.offer() | (grant_to_see(changes) if caveat else {})
+
+    def _without_undo(self, reason: str, *, must: bool) -> dict[str, Any]:
+        if must:
+            raise cannot_restore(reason)
+        return {"possible": False, "reason": reason}
 
     def discard(self) -> None:
         """After a rollback. Not after a commit whose outcome is unknown."""

@@ -7,19 +7,26 @@ import sqlalchemy as sa
 from sqlalchemy.ext.compiler import compiles
 from sqlalchemy.sql.compiler import SQLCompiler
 
-from opscli.db.preview import cells
+from opscli.db.preview import cells, mysql_json
 from opscli.db.preview.catalog import Column
 from opscli.db.preview.cells import ExactRow
-from opscli.db.session import SqlError, WriteSession
-from opscli.db.undo.saved import Saved, refused
-from opscli.db.undo.witness import Witness
+from opscli.db.preview.undoable import OPPOSITE
+from opscli.db.session import SqlError, WriteSession, account_of
+from opscli.db.undo.obstacles import UNSEEN_TRIGGER
+from opscli.db.undo.saved import NotUndone, Saved, refused
+from opscli.db.unseen import (
+    has_unseen_cascade,
+    mysql_counters,
+    statements_in,
+    strays,
+    unseen_triggers,
+)
 from opscli.safety.access import ReadAccess
 from opscli.wording import listed
 
-# Under MySQL's smallest usual max_allowed_packet, and SQLite's limit on a statement.
-_STATEMENT_BYTES = 500_000
 # These would refuse or alter values that the table held: zero dates, an id of 0, an empty enum.
 _FUSSY_MODES = ("STRICT_", "NO_ZERO_", "TRADITIONAL", "EMPTY_STRING_IS_NULL")
+_OVER_A_YEAR = 400 * 86400 + 3661
 _MYSQL_CONSTRAINTS = ("1062", "1451", "1452", "1586", "3819", "4025")
 
 
@@ -33,48 +40,113 @@ def _overriding(insert: sa.Insert, compiler: SQLCompiler, **options: Any) -> str
     return sql.replace(") VALUES (", ") OVERRIDING SYSTEM VALUE VALUES (", 1)
 
 
+def require_no_unseen_trigger(session: WriteSession, changes: Sequence[Saved]) -> None:
+    events = {(it.table, OPPOSITE[it.rows.verb]) for it in changes if not it.table.triggers_known}
+    if events and unseen_triggers(session, events).use_tables:
+        raise refused("undo_unavailable", UNSEEN_TRIGGER)
+
+
 def restore(access: ReadAccess, session: WriteSession, changes: Sequence[Saved]) -> None:
-    lock = cells.locking(session)
-    witness = Witness(session, [saved.table for saved in changes])
-    _relax(session, changes)
-    sent = 0
+    if session.engine == "sqlite":
+        session.execute("PRAGMA defer_foreign_keys = ON")
     try:
-        for saved in changes:
-            saved.require_unchanged(saved.as_left, lock)
-            saved.require_no_cascade(lock)
-            for statement in _statements(saved):
-                session.execute(statement)
-                sent += 1
-            _require_exact(saved, lock)
-        if session.engine == "postgresql":
-            session.execute("SET CONSTRAINTS ALL IMMEDIATE")
+        _restore(session, changes, watch_keys=True)
     except SqlError as error:
         raise translated(access, error) from None
-    if witness.saw_more_than(sent):
+
+
+def rehearse(session: WriteSession, changes: Sequence[Saved]) -> str:
+    """Undoes a write that is not yet committed, and takes that back. Says why it failed, if so."""
+    # A trigger that stamps rows with the time must not pass for harmless within the same second.
+    later = session.engine == "mysql" and not all(it.table.triggers_known for it in changes)
+    session.execute("SAVEPOINT opscli_rehearsal")
+    if later:
+        session.execute(f"SET timestamp = UNIX_TIMESTAMP() + {_OVER_A_YEAR}")
+    reason = ""
+    try:
+        _restore(session, changes, watch_keys=False)
+    except NotUndone as error:
+        reason = error.reason
+    except SqlError as error:
+        # The server's message may quote hidden values.
+        breaks = "break a constraint" if _is_constraint(error) else "are refused"
+        reason = f"the old rows {breaks} (error {error.number})"
+    session.execute("ROLLBACK TO SAVEPOINT opscli_rehearsal")
+    if later:
+        session.execute("SET timestamp = DEFAULT")
+    return reason
+
+
+def _restore(session: WriteSession, changes: Sequence[Saved], *, watch_keys: bool) -> None:
+    most_bytes = _relax(session, changes)
+    for saved in changes:
+        lock = cells.locking(session, saved.table)
+        saved.require_unchanged(saved.as_left, lock)
+        saved.require_no_cascade(lock)
+        statements = _statements(session, saved, most_bytes)
+        if session.dialect.mysql_family:
+            _run_watched(session, saved, statements, watch_keys)
+        else:
+            for statement in statements:
+                session.execute(statement)
+        _require_exact(saved, lock)
+    if session.engine == "postgresql":
+        session.execute("SET CONSTRAINTS ALL IMMEDIATE")
+
+
+def _run_watched(
+    session: WriteSession, saved: Saved, statements: Iterator[sa.ClauseElement], watch_keys: bool
+) -> None:
+    """Refuses if a trigger or key that the account cannot see changes rows too."""
+    verb = OPPOSITE[saved.rows.verb]
+    exposed = watch_keys and saved.table.may_hide_cascade(saved.removed)
+    unseen = False
+    if exposed and session.engine == "mariadb":
+        unseen = has_unseen_cascade(session, saved.tables, saved.table, verb) is not False
+    mark, sent = mysql_counters(session), 0
+    for statement in () if unseen else statements:
+        session.execute(statement)
+        sent += 1
+    counted = mysql_counters(session) - mark
+    own = sent if verb == "UPDATE" else saved.rows.count
+    if statements_in(counted) > sent:
         raise refused("undo_unavailable", "a trigger that this account cannot see changes rows too")
+    if unseen or (exposed and session.engine == "mysql" and any(strays(session, counted, own))):
+        raise refused(
+            "undo_cascades",
+            "a foreign key that this account cannot see may carry it to other rows",
+            f"GRANT REFERENCES ON *.* TO {account_of(session)}",
+        )
+
+
+def _is_constraint(error: SqlError) -> bool:
+    return (
+        error.number.startswith(("23", "SQLITE_CONSTRAINT")) or error.number in _MYSQL_CONSTRAINTS
+    )
 
 
 def translated(access: ReadAccess, error: SqlError) -> Exception:
     # The server quotes the offending values, which may be hidden ones.
     text = f"error {error.number}" if access.policy.read.hide else error.message.rstrip(".")
-    if error.number.startswith(("23", "SQLITE_CONSTRAINT")) or error.number in _MYSQL_CONSTRAINTS:
+    if _is_constraint(error):
         return refused("undo_conflict", f"other rows have changed since, and now conflict ({text})")
     return SqlError.of(error.number, f"The undo failed and was rolled back: {text}.", "Try again.")
 
 
-def _relax(session: WriteSession, changes: Sequence[Saved]) -> None:
+def _relax(session: WriteSession, changes: Sequence[Saved]) -> int:
+    """Returns how many bytes of values one statement may hold."""
     if session.engine == "postgresql":
         session.execute("SET CONSTRAINTS ALL DEFERRED")
-    elif session.engine == "sqlite":
-        session.execute("PRAGMA defer_foreign_keys = ON")
-    else:
-        [(mode,)] = session.fetch("SELECT @@sql_mode")
+    elif session.dialect.mysql_family:
+        [(mode, packet)] = session.fetch("SELECT @@sql_mode, @@max_allowed_packet")
         kept = [each for each in mode.split(",") if each and not each.startswith(_FUSSY_MODES)]
         modes = ",".join([*kept, "NO_AUTO_VALUE_ON_ZERO", "ALLOW_INVALID_DATES"])
         session.execute("SET SESSION sql_mode = :modes", {"modes": modes})
         # UTC has no hour that repeats. But a generated column may depend on the zone.
         if not any(column.generated for saved in changes for column in saved.table.columns):
             session.execute("SET SESSION time_zone = '+00:00'")
+        return min(cells.STATEMENT_BYTES, int(packet) // 3)
+    return cells.STATEMENT_BYTES
 
 
 def _require_exact(saved: Saved, lock: str) -> None:
@@ -87,8 +159,9 @@ def _require_exact(saved: Saved, lock: str) -> None:
         raise refused("undo_inexact", f"{saved.table.label} would store other values in {names}")
 
 
-def _statements(saved: Saved) -> Iterator[sa.ClauseElement]:
-    rows, session = saved.rows, saved.session
+def _statements(session: WriteSession, saved: Saved, most_bytes: int) -> Iterator[sa.ClauseElement]:
+    """Each must run before the next is taken."""
+    rows = saved.rows
     rowid = [saved.table.rowid] if saved.table.rowid and rows.rowids else []
     table = sa.table(
         sa.quoted_name(rows.table, quote=True),
@@ -96,7 +169,11 @@ def _statements(saved: Saved) -> Iterator[sa.ClauseElement]:
         schema=sa.quoted_name(rows.schema, quote=True),
     )
 
-    def value(column: Column, exact: str | None) -> sa.ColumnElement[Any]:
+    def value(column: Column, exact: str | None, row: ExactRow) -> sa.ColumnElement[Any]:
+        long = column.form in ("characters", "bytes") or column.type == "json"
+        if exact and long and session.dialect.mysql_family and cells.weight(row) > most_bytes:
+            variable = f"@opscli_{saved.columns.index(column)}"
+            return sa.literal_column(_staged(session, variable, column, exact, most_bytes))
         return sa.literal_column(cells.literal(session, column, exact))
 
     def where(found: Sequence[ExactRow]) -> sa.ColumnElement[Any]:
@@ -106,7 +183,7 @@ def _statements(saved: Saved) -> Iterator[sa.ClauseElement]:
         for old, new in zip(reversed(rows.before), reversed(rows.after), strict=True):
             # A column that updates itself is named even if it is the same, which stops it.
             values = {
-                column.name: value(column, then)
+                column.name: value(column, then, old)
                 for column, then, now in zip(saved.columns, old, new, strict=True)
                 if then != now or column.auto_updated
             }
@@ -121,14 +198,30 @@ def _statements(saved: Saved) -> Iterator[sa.ClauseElement]:
             yield sa.delete(table).where(where(batch))
     else:
         identity = any(column.always_identity for column in saved.columns)
-        for places in _sized(rows.before):
+        for places in _sized(rows.before, most_bytes):
             many = []
             for at in places:
                 pairs = zip(saved.columns, rows.before[at], strict=True)
-                many.append({column.name: value(column, exact) for column, exact in pairs})
+                many.append(
+                    {column.name: value(column, exact, rows.before[at]) for column, exact in pairs}
+                )
                 for column in rowid:
                     many[-1][column.name] = _free_rowid(saved, column, rows.rowids[at][0])
             yield (_InsertWithIdentity if identity else sa.Insert)(table).values(many)
+
+
+def _staged(
+    session: WriteSession, variable: str, column: Column, exact: str, most_bytes: int
+) -> str:
+    """Sends a value in pieces: as a literal it takes twice its size of max_allowed_packet."""
+    digits = mysql_json.text_of(exact).encode().hex() if column.type == "json" else exact
+    step = most_bytes // 2 * 2
+    for at in range(0, len(digits), step):
+        piece = f"x'{digits[at : at + step]}'"
+        session.execute(f"SET {variable} = {f'CONCAT({variable}, {piece})' if at else piece}")
+    if column.type == "json":
+        return cells.from_text(session, column, exact, f"CONVERT({variable} USING utf8mb4)")
+    return f"CONVERT({variable} USING {column.charset})" if column.charset else variable
 
 
 def _free_rowid(saved: Saved, column: Column, exact: str | None) -> sa.ColumnElement[Any]:
@@ -139,15 +232,15 @@ def _free_rowid(saved: Saved, column: Column, exact: str | None) -> sa.ColumnEle
     return sa.literal_column(f"(SELECT {number} WHERE NOT EXISTS ({taken}))")
 
 
-def _sized(rows: Sequence[ExactRow]) -> Iterator[list[int]]:
+def _sized(rows: Sequence[ExactRow], most_bytes: int) -> Iterator[list[int]]:
     """The rows' places from last to first, in batches that one statement can hold."""
     batch: list[int] = []
-    room = _STATEMENT_BYTES
+    room = most_bytes
     for at in reversed(range(len(rows))):
         size = sum(len(value or "") + 20 for value in rows[at])
         if batch and size > room:
             yield batch
-            batch, room = [], _STATEMENT_BYTES
+            batch, room = [], most_bytes
         batch.append(at)
         room -= size
     yield batch

@@ -1,7 +1,7 @@
 """Saved rows beside their table as it is now: have they changed, and what refers to them?"""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -11,7 +11,8 @@ from opscli.db.preview.catalog import Column, Table, Tables
 from opscli.db.preview.cells import ExactRow
 from opscli.db.preview.clauses import Unavailable
 from opscli.db.preview.effects import Cascade, cascades_from, referring
-from opscli.db.preview.rows import SAMPLE_ROWS, brief, hidden_of
+from opscli.db.preview.excerpts import brief, pair
+from opscli.db.preview.rows import SAMPLE_ROWS, hidden_of
 from opscli.db.preview.undoable import OPPOSITE, require_restorable
 from opscli.db.session import Session
 from opscli.db.undo.record import Record, Rows, saved_columns, signature
@@ -36,7 +37,12 @@ class Saved:
 
     @cached_property
     def columns(self) -> list[Column]:
-        return saved_columns(self.table)
+        return [
+            replace(column, form="text")
+            if column.form == "json" and not self.rows.typed_json
+            else column
+            for column in saved_columns(self.table)
+        ]
 
     @cached_property
     def key(self) -> list[Column]:
@@ -78,7 +84,7 @@ class Saved:
                 "was never committed or has been reversed",
             )
         keys = [
-            ", ".join(f"{name}={value}" for name, value in self.shown(self.key, key).items())
+            ", ".join(f"{name}={brief(value)}" for name, value in self.shown(self.key, key).items())
             for key in changed
         ]
         raise refused(
@@ -87,18 +93,39 @@ class Saved:
             f"({listed(keys, most=4)})",
         )
 
+    @cached_property
+    def removed(self) -> set[str] | None:
+        """The columns whose values undoing takes away; None for whole rows."""
+        if self.rows.verb == "INSERT":
+            return None
+        pairs = list(zip(self.rows.before, self.rows.after, strict=False))
+        return {
+            column.name
+            for place, column in enumerate(self.columns)
+            if any(old[place] != new[place] for old, new in pairs)
+        }
+
+    @property
+    def may_not_fit(self) -> bool:
+        """The server may refuse or alter the old rows, though nothing changes in the meantime."""
+        table, before = self.table, self.rows.before
+        keyed = self.rows.verb == "DELETE" or table.indexed is None
+        keyed = keyed or not (table.indexed or frozenset()).isdisjoint(self.removed or ())
+        if before and (table.unvalidated or (table.may_hold_orphans and keyed)):
+            return True
+        return self.session.dialect.mysql_family and any(
+            len(value) > cells.STATEMENT_BYTES or (column.form == "json" and "\n" in value)
+            for row in before
+            for column, value in zip(self.columns, row, strict=True)
+            if value
+        )
+
     def cascades(self) -> list[tuple[Cascade, list[Column], set[ExactRow]]]:
         """The keys that undoing would set off, with the values that it takes away from them."""
         rows, found = self.rows, []
         if rows.verb == "DELETE":
             return []
-        pairs = list(zip(rows.before, rows.after, strict=False))
-        updated = {
-            column.name
-            for place, column in enumerate(self.columns)
-            if any(old[place] != new[place] for old, new in pairs)
-        }
-        for cascade in cascades_from(self.tables, self.table, updated if pairs else None):
+        for cascade in cascades_from(self.tables, self.table, self.removed):
             referred = self.table.named(cascade.key.referred)
             # Either would leave rows that refer to these unseen.
             if cascade.child.unpredictable or any(column.generated for column in referred):
@@ -128,21 +155,24 @@ class Saved:
                     )
 
     @cached_property
-    def _hidden(self) -> set[Column]:
-        return hidden_of(self.session, self.policy, self.table)
+    def _hidden(self) -> set[str]:
+        return {column.name for column in hidden_of(self.session, self.policy, self.table)}
 
     def shown(self, columns: Sequence[Column], row: ExactRow) -> dict[str, Any]:
         return {
-            column.name: MASK if column in self._hidden else brief(cells.readable(column, value))
+            column.name: MASK if column.name in self._hidden else cells.readable(column, value)
             for column, value in zip(columns, row, strict=True)
         }
+
+    def visible_rows(self) -> list[dict[str, Any]]:
+        return [self.shown(self.columns, row) for row in (*self.rows.before, *self.rows.after)]
 
     def sample(self) -> list[dict[str, Any]]:
         def side(rows: Sequence[ExactRow], at: int) -> dict[str, Any] | None:
             return self.shown(self.columns, rows[at]) if rows else None
 
         return [
-            {"before": side(self.rows.after, at), "after": side(self.rows.before, at)}
+            pair(side(self.rows.after, at), side(self.rows.before, at))
             for at in range(min(self.rows.count, SAMPLE_ROWS))
         ]
 
@@ -166,9 +196,15 @@ def beside_tables(session: Session, policy: Policy, record: Record) -> list[Save
     return found
 
 
-def refused(code: str, reason: str) -> Refused:
-    return Refused(
+class NotUndone(Refused):
+    reason = ""  # as a clause
+
+
+def refused(code: str, reason: str, hint: str = "") -> NotUndone:
+    error = NotUndone(
         code,
         f"The write cannot be undone: {reason}. Nothing was changed.",
-        "Look at the rows as they are now, and correct them with a new db query.",
+        hint or "Look at the rows as they are now, and correct them with a new db query.",
     )
+    error.reason = reason
+    return error

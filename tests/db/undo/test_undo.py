@@ -312,15 +312,20 @@ class TestSavedRows:
         assert fixes.undo(write).error["code"] == "unreadable_rows"
 
     def test_expire_and_are_then_deleted(self, fixes, write):
-        fixes.configure(more='[undo]\nexpire = "1ms"')
+        [path] = fixes.records()
+        path.write_text(json.dumps(json.loads(path.read_text()) | {"expires": 1.0}))
         reply = fixes.undo(write)
         assert (reply.code, reply.error["code"]) == (3, "undo_expired")
         assert fixes.records() == []
 
-    def test_are_swept_by_later_writes(self, fixes, write):
-        [old] = fixes.records()
+    @pytest.mark.parametrize("call", [("db", "query", "SELECT 1"), ("audit", "list")])
+    def test_are_deleted_by_any_later_call(self, fixes, write, call):
+        fixes.write("DELETE FROM orders WHERE id = 2")
+        later = fixes.write("DELETE FROM orders WHERE id = 3")
+        old, short_lived, _ = fixes.records()
         os.utime(old, (0, 0))
-        later = fixes.write("DELETE FROM orders WHERE id = 2")
+        short_lived.write_text(json.dumps(json.loads(short_lived.read_text()) | {"expires": 1.0}))
+        assert fixes.project.call(*call).code == 0
         assert [path.stem for path in fixes.records()] == [later.json["id"]]
 
     def test_belong_to_their_environment_and_database(self, fixes, write, tmp_path):

@@ -8,7 +8,7 @@ from typing import Any
 
 from opscli.db.lexer import name_of, tokenize
 from opscli.db.preview.catalog.table import (
-    SAMPLE_CHARACTERS,
+    ROW_VERBS,
     Column,
     ForeignKey,
     Form,
@@ -20,7 +20,9 @@ from opscli.db.session import Session, SqlError
 
 _HERE = "table_schema = :schema AND table_name = :name"
 _TABLE = f"""SELECT table_schema, table_name, table_type,
-    (SELECT transactions FROM information_schema.engines e WHERE e.engine = t.engine)
+    (SELECT transactions FROM information_schema.engines e WHERE e.engine = t.engine),
+    EXISTS (SELECT 1 FROM information_schema.key_column_usage
+      WHERE {_HERE} AND referenced_table_name IS NOT NULL)
   FROM information_schema.tables t WHERE {_HERE}"""
 _COLUMNS = f"""SELECT column_name, data_type, column_type, character_set_name, extra,
     numeric_precision, numeric_scale, datetime_precision
@@ -41,13 +43,18 @@ _VIEWS = """SELECT table_name FROM information_schema.views
 _INTEGERS = ("tinyint", "smallint", "mediumint", "int", "bigint")
 _FORMS: dict[str, Form] = {
     **dict.fromkeys((*_INTEGERS, "decimal", "year"), "number"),
-    **dict.fromkeys(("date", "datetime", "time", "json", "uuid", "inet4", "inet6"), "text"),
+    **dict.fromkeys(("date", "datetime", "time", "uuid", "inet4", "inet6"), "text"),
     "float": "float",
     "double": "float",
     "bit": "bits",
+    "json": "json",
     "timestamp": "instant",
 }
-_TRIGGER_GRANT = re.compile(r"GRANT (?:.*, )?(?:ALL PRIVILEGES|TRIGGER)(?:, .*?)? ON (.+?) TO ")
+_GRANT = re.compile(r"(GRANT|REVOKE) (.+?) ON (.+?) (?:TO|FROM) ")
+# Any of these shows an account a table's columns, and so its foreign keys.
+_SHOWS_KEYS = frozenset(("ALL", "SELECT", "INSERT", "UPDATE", "REFERENCES"))
+# MariaDB's manual asks for TRIGGER, but this release lists them for an account that can write.
+_LISTS_TRIGGERS_TO_WRITERS = (10, 11, 19)
 
 
 class MysqlCatalog:
@@ -59,7 +66,7 @@ class MysqlCatalog:
         named = {"schema": schema or self._session.schema or "", "name": name}
         if not (found := fetch(_TABLE, named)):
             return None
-        schema_name, name, kind, transactions = found[0]
+        schema_name, name, kind, transactions, refers = found[0]
         label = name if schema_name == self._session.schema else f"{schema_name}.{name}"
         indexes = fetch(_INDEXES, named)
         parts = [list(rows) for _, rows in groupby(indexes, key=lambda row: row[0])]
@@ -68,6 +75,10 @@ class MysqlCatalog:
             fetch(f"SELECT * FROM {self._session.quote(schema_name, name)} LIMIT 0")
         except SqlError:
             readable = False
+        held = self._held(f"{schema_name}.{name}")
+        writes = held.intersection(ROW_VERBS)
+        mariadb = self._session.engine == "mariadb"
+        lists = mariadb and self._session.version >= _LISTS_TRIGGERS_TO_WRITERS and writes
         return Table(
             schema_name,
             name,
@@ -86,18 +97,43 @@ class MysqlCatalog:
             ],
             is_view=kind.endswith("VIEW"),
             transactional=transactions != "NO",
-            triggers_known=any(
-                fnmatchcase(f"{schema_name}.{name}", scope) for scope in self._trigger_scopes
-            ),
+            triggers_known=bool(held & {"ALL", "TRIGGER"} or lists),
+            keys_known=self._sees_all_keys,
+            # Where no grant to write is recognised, the rights come from somewhere unknown.
+            denied=frozenset(ROW_VERBS) - writes if writes and "ALL" not in held else frozenset(),
+            may_hold_orphans=bool(int(refers)),
             readable=readable,
             indexed=frozenset(column for _, column, _, _ in indexes),
+            unique=frozenset(column for _, column, repeats, _ in indexes if not int(repeats)),
         )
 
     @cached_property
-    def _trigger_scopes(self) -> list[str]:
-        """Where the account or its roles hold TRIGGER, as globs."""
-        grants = (_TRIGGER_GRANT.match(line) for (line,) in self._session.fetch("SHOW GRANTS"))
-        return [re.sub(r'[`"\\]', "", found[1]).replace("%", "*") for found in grants if found]
+    def _grants(self) -> list[tuple[str, set[str], str]]:
+        """Those of the account and its roles: GRANT or REVOKE, the privileges, and a glob."""
+        lines = filter(None, (_GRANT.match(line) for (line,) in self._session.fetch("SHOW GRANTS")))
+        return [
+            (
+                line[1],
+                {re.sub(r" (PRIVILEGES|\(.*)", "", each) for each in line[2].split(", ")},
+                re.sub(r'[`"\\]', "", line[3]).replace("%", "*"),
+            )
+            for line in lines
+        ]
+
+    def _held(self, table: str) -> set[str]:
+        held: set[str] = set()
+        # A REVOKE takes one schema out of a global grant, and is listed after it.
+        for verb, privileges, scope in self._grants:
+            if fnmatchcase(table, scope):
+                held = held | privileges if verb == "GRANT" else held - privileges
+        return held
+
+    @property
+    def _sees_all_keys(self) -> bool:
+        """A foreign key may come from any schema."""
+        revoked = [privileges for verb, privileges, _ in self._grants if verb == "REVOKE"]
+        everywhere = {it for _, held, scope in self._grants if scope == "*.*" for it in held}
+        return bool(_SHOWS_KEYS & everywhere.difference(*revoked))
 
     def children(self, table: Table) -> list[ForeignKey]:
         keys = []
@@ -158,13 +194,13 @@ def _column(
         stored = f"RTRIM({converted})" if base == "char" else converted
     elif form == "bytes":
         stored = f"CAST({{}} AS {type_ if base == 'binary' else 'BINARY'})"
-    long = form in ("characters", "bytes") or base == "json"
+    long = form in ("characters", "bytes", "json")
     return Column(
         name,
         type_,
         form,
         stored=stored,
-        start=f"LEFT({{}}, {SAMPLE_CHARACTERS + 1})" if long else "{}",
+        start="LEFT({}, {n})" if long else "{}",
         charset=charset or "",
         generated=bool(re.search(r"(VIRTUAL|STORED) GENERATED|ROW (START|END)", extra)),
         auto_updated="ON UPDATE" in extra,

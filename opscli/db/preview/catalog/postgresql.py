@@ -4,7 +4,7 @@ import json
 import re
 
 from opscli.db.preview.catalog.table import (
-    SAMPLE_CHARACTERS,
+    ROW_VERBS,
     Column,
     ForeignKey,
     Table,
@@ -20,10 +20,19 @@ _BEFORE_EACH_ROW = 3
 _FAMILY = """WITH RECURSIVE family(oid) AS (
     SELECT CAST(to_regclass(:name) AS oid)
     UNION SELECT inhrelid FROM pg_catalog.pg_inherits JOIN family ON inhparent = family.oid) """
-_TABLE = """SELECT n.nspname, c.relname, CAST(CAST(c.oid AS regclass) AS text), c.relkind,
+# Only PostgreSQL 18 has the column. Such a constraint is never checked, and sets nothing off.
+_ENFORCED = "to_jsonb(k) ->> 'conenforced' IS DISTINCT FROM 'false'"
+_TABLE = f"""{_FAMILY}
+  SELECT n.nspname, c.relname, CAST(CAST(c.oid AS regclass) AS text), c.relkind,
     c.relkind = 'r' AND EXISTS (SELECT FROM pg_catalog.pg_inherits WHERE inhparent = c.oid),
     EXISTS (SELECT FROM pg_catalog.pg_rewrite WHERE ev_class = c.oid AND ev_type <> '1'),
-    c.relrowsecurity AND row_security_active(c.oid)
+    c.relrowsecurity AND row_security_active(c.oid),
+    EXISTS (SELECT FROM pg_catalog.pg_constraint k WHERE NOT convalidated AND {_ENFORCED} AND (
+      conrelid IN (SELECT oid FROM family)
+      OR contypid <> 0 AND contypid IN (
+        SELECT atttypid FROM pg_catalog.pg_attribute WHERE attrelid = c.oid))),
+    has_any_column_privilege(c.oid, 'INSERT'), has_any_column_privilege(c.oid, 'UPDATE'),
+    has_table_privilege(c.oid, 'DELETE')
   FROM pg_catalog.pg_class c JOIN pg_catalog.pg_namespace n ON n.oid = c.relnamespace
   WHERE c.oid = to_regclass(:name) AND c.relkind IN ('r', 'p', 'v', 'm', 'f')"""
 _COLUMNS = """SELECT attname, format_type(atttypid, atttypmod), typcategory, attgenerated <> '',
@@ -35,7 +44,9 @@ _KEYS = """SELECT json_agg(attname ORDER BY place)
     JOIN pg_catalog.pg_attribute ON attrelid = indrelid AND attnum = number
   WHERE indrelid = to_regclass(:name) AND indisunique AND indisvalid AND indpred IS NULL
     AND indexprs IS NULL AND place <= indnkeyatts
-  GROUP BY indexrelid, indisprimary HAVING bool_and(attnotnull)
+  GROUP BY indexrelid, indisprimary HAVING bool_and(attnotnull AND NOT EXISTS (
+    SELECT FROM pg_catalog.pg_constraint
+    WHERE conrelid = attrelid AND contype = 'n' AND NOT convalidated AND attnum = ANY (conkey)))
   ORDER BY indisprimary DESC, indexrelid"""
 _TRIGGERS = f"""{_FAMILY} SELECT DISTINCT tgname, tgtype, prosrc
   FROM pg_catalog.pg_trigger JOIN pg_catalog.pg_proc p ON p.oid = tgfoid
@@ -49,7 +60,7 @@ _CHILDREN = f"""{_FAMILY} SELECT DISTINCT nspname, relname,
     CAST({_NAMES.format("confkey", "confrelid")} AS text), confdeltype, confupdtype
   FROM pg_catalog.pg_constraint k JOIN pg_catalog.pg_class c ON c.oid = conrelid
     JOIN pg_catalog.pg_namespace n ON n.oid = relnamespace
-  WHERE contype = 'f' AND confrelid IN (SELECT oid FROM family) AND NOT EXISTS (
+  WHERE contype = 'f' AND confrelid IN (SELECT oid FROM family) AND {_ENFORCED} AND NOT EXISTS (
     SELECT FROM pg_catalog.pg_constraint p WHERE p.oid = k.conparentid AND p.conrelid <> k.conrelid)
   ORDER BY 1, 2"""
 _VIEWS = """SELECT DISTINCT CAST(CAST(ev_class AS regclass) AS text)
@@ -67,7 +78,8 @@ class PostgresqlCatalog:
         named = {"name": self._session.quote(*filter(None, (schema, name)))}
         if not (found := fetch(_TABLE, named)):
             return None
-        schema_name, name, label, kind, inherited, has_rules, row_security = found[0]
+        schema_name, name, label, kind, inherited, has_rules, row_security = found[0][:7]
+        unvalidated, *rights = found[0][7:]
         columns = fetch(_COLUMNS, named)
         unpredictable = ""
         if has_rules:
@@ -85,6 +97,10 @@ class PostgresqlCatalog:
             unpredictable=unpredictable,
             unrestorable=f"other tables inherit from {label}" if inherited else "",
             readable=all(readable for *_, readable in columns),
+            denied=frozenset(
+                verb for verb, held in zip(ROW_VERBS, rights, strict=True) if not held
+            ),
+            unvalidated=unvalidated,
         )
 
     def children(self, table: Table) -> list[ForeignKey]:
@@ -112,9 +128,9 @@ class PostgresqlCatalog:
 def _column(name: str, type_: str, category: str, generated: bool, identity: bool) -> Column:
     # A cast would cut a string that is too long, where the write fails.
     target = re.sub(r"(?<=varying)\(\d+\)", "", type_)
-    start = f"substr(CAST({{}} AS text), 1, {SAMPLE_CHARACTERS + 1})"
+    start = "substr(CAST({} AS text), 1, {n})"
     if type_ == "bytea":
-        start = f"substr({{}}, 1, {SAMPLE_CHARACTERS})"
+        start = "substr({}, 1, {n})"
     elif category in "BDINTV" or type_.startswith("character("):
         start = "{}"
     return Column(

@@ -5,7 +5,6 @@ from itertools import groupby
 
 from opscli.db.lexer import name_of, tokenize
 from opscli.db.preview.catalog.table import (
-    SAMPLE_CHARACTERS,
     Column,
     ForeignKey,
     Table,
@@ -26,7 +25,7 @@ _CHILDREN = """SELECT t.name, k.id, k.on_delete, k.on_update, k."from", k."to"
   FROM sqlite_master t, pragma_foreign_key_list(t.name) k
   WHERE t.type = 'table' AND k."table" = :name COLLATE NOCASE ORDER BY t.name, k.id, k.seq"""
 
-_START = f"iif(length({{}}) > {SAMPLE_CHARACTERS}, substr({{}}, 1, {SAMPLE_CHARACTERS + 1}), {{}})"
+_START = "iif(length({}) > {n}, substr({}, 1, {n}), {})"
 # The rules of affinity, in their order. Comparing with a cast converts text that is a number.
 _AFFINITIES = {
     "INT": "iif(CAST({} AS NUMERIC) = {}, CAST({} AS NUMERIC), {})",
@@ -66,6 +65,7 @@ class SqliteCatalog:
             is_view=kind == "view",
             unpredictable=f"{name} is declared {resolves[0]}" if resolves else "",
             unrestorable=f"{name} is a virtual table" if words.startswith("CREATE VIRTUAL") else "",
+            may_hold_orphans=" REFERENCES " in words,
             rowid=Column("_rowid_", "INTEGER", "dynamic") if own_rowid else None,
         )
 

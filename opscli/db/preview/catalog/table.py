@@ -1,11 +1,13 @@
 """What a write needs to know about a table, whatever the engine."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import Literal, Protocol
 
 # How a value is saved without loss: see `cells`.
-Form = Literal["text", "number", "float", "bits", "instant", "characters", "bytes", "dynamic"]
+Form = Literal[
+    "text", "number", "float", "bits", "instant", "characters", "bytes", "json", "dynamic"
+]
 
 
 @dataclass(frozen=True)
@@ -14,7 +16,7 @@ class Column:
     type: str
     form: Form
     # Templates, in which `{}` is an expression: what it becomes when stored here (empty if no
-    # cast tells), and its start.
+    # cast tells), and its first `{n}` characters.
     stored: str = "{}"
     start: str = "{}"
     charset: str = ""
@@ -59,12 +61,21 @@ class Table:
     readable: bool = True  # all of it, by this account
     # False where the account may not see triggers, so that there may be more.
     triggers_known: bool = True
+    # False where a table that the account cannot see may have a foreign key to this one.
+    keys_known: bool = True
+    # Those of INSERT, UPDATE and DELETE that this account is known to be denied.
+    denied: frozenset[str] = frozenset()
+    # It has a NOT VALID constraint, which a row that is there may break.
+    unvalidated: bool = False
+    # It has foreign keys, on an engine where any session may switch their checks off.
+    may_hold_orphans: bool = False
     # Why the rows that a write changes may not be those that a read finds, as a clause.
     unpredictable: str = ""
     # Why rows cannot be put back here, as a clause.
     unrestorable: str = ""
     # The columns that a foreign key can refer to, where knowing it saves a slow look-up.
     indexed: frozenset[str] | None = None
+    unique: frozenset[str] = frozenset()  # of those, the ones in a unique index
     # SQLite's implicit row number, where it is no column. It orders the rows.
     rowid: Column | None = None
 
@@ -76,6 +87,10 @@ class Table:
     def named(self, names: Sequence[str]) -> list[Column]:
         return [column for name in names if (column := self.column(name))]
 
+    def may_hide_cascade(self, updated: Collection[str] | None) -> bool:
+        """When these columns change or, with None, when a row is deleted."""
+        return not self.keys_known and (updated is None or not self.unique.isdisjoint(updated))
+
 
 class EngineCatalog(Protocol):
     def table(self, schema: str | None, name: str) -> Table | None: ...
@@ -86,7 +101,7 @@ class EngineCatalog(Protocol):
     def views_on(self, table: Table) -> list[str]: ...
 
 
-SAMPLE_CHARACTERS = 80
+ROW_VERBS = ("INSERT", "UPDATE", "DELETE")
 
 
 def action(rule: str) -> str:
