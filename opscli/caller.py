@@ -41,6 +41,9 @@ class Caller:
     # Under a separate-account broker, `cwd` and `environ` are the broker's own.
     separate_account: bool = False
     client: Client | None = None
+    # On a team server: the audit id that the caller has been told, and where they call from.
+    call_id: str | None = None
+    address: str | None = None
 
     @classmethod
     def of_this_process(cls) -> Self:
@@ -61,6 +64,9 @@ class Caller:
     def has_terminal(self) -> bool:
         return self.stdin.isatty() or self.stderr.isatty()
 
+    def begin_write(self) -> None:
+        """The gate is about to record a write's intent, and run it."""
+
     def read_stdin(self, most: int) -> str:
         return as_text(self.stdin.read(most + 1), "Standard input", most)
 
@@ -76,7 +82,7 @@ class Caller:
             ) from error
 
     def open_artifact(self, path: str | None, ref: str | None) -> BinaryIO:
-        """A tarball, a folder or a git ref of the caller's, as one seekable archive.
+        """A tarball, a folder or a git ref of the caller's, as one archive.
 
         Only the bytes cross from a client, so they are all that may be relied on.
         """

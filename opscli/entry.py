@@ -23,9 +23,12 @@ def main() -> None:
 
 def _through_broker(argv: list[str], broker: str) -> int | None:
     """The call's exit code, or None if it is to run in this process."""
-    words = argv[1:3] if argv[:1] == ["--write"] else argv[:2]
-    if broker == "off" or words == ["broker", "serve"]:
+    writes = argv[:1] == ["--write"]
+    words = argv[1:3] if writes else argv[:2]
+    if broker == "off" or words == ["broker", "serve"] or words[:1] in (["login"], ["logout"]):
         return None
+    if "://" in broker:  # the helper calls the team server, and keeps the connection
+        broker = "auto"
     # Asking about the helper must not start it, and a server is warm by itself.
     if broker == "auto" and (words[:1] == ["broker"] or words == ["mcp", "serve"]):
         return None
@@ -37,8 +40,9 @@ def _through_broker(argv: list[str], broker: str) -> int | None:
         from opscli.broker.failures import lost, not_run
         from opscli.cli.program import report_error
 
-        error = lost(argv) if isinstance(failure, client.Lost) else not_run(broker, *failure.args)
-        return report_error(error, argv)
+        if isinstance(failure, client.Lost):
+            return report_error(lost(writes), argv)
+        return report_error(not_run(broker, *failure.args), argv)
 
 
 def _open_closed_streams() -> None:

@@ -21,8 +21,8 @@ class Principal:
     uid: int | None = None
     server: str | None = None  # the address of the team server that admitted it
     passkey: str | None = None  # with which it signed this very call; only the page sets it
-    # "agent" or "ci", where its own variables say so. Nothing proves it, so it earns no right.
-    claimed: str | None = None
+    # What its own variables say that it is. Nothing proves it, so it earns no right.
+    claimed: Literal["agent", "ci"] | None = None
 
     @classmethod
     def of_account(cls, uid: int, environ: Mapping[str, str]) -> Self:

@@ -6,7 +6,6 @@ import os
 import time
 
 from opscli.broker import address, wire
-from opscli.claims import CLAIMS, claim_of
 
 # How long to wait for a worker. Without the per-user helper a call is only slower; a broker
 # under another account may still be loading, and there is no other way.
@@ -46,6 +45,8 @@ def call_helper(argv: list[str]) -> int | None:
 
 def call_service(path: str, argv: list[str]) -> int:
     """The exit code from the broker at `path`, which is told no folder and no secret."""
+    from opscli.claims import CLAIMS, claim_of
+
     variables = {name: os.environb[name] for name in address.PRESENTATION if name in os.environb}
     if claim := claim_of(os.environ):
         variables[os.fsencode(CLAIMS[claim][0])] = b"1"

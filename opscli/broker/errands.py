@@ -2,21 +2,22 @@
 
 import json
 import os
-import shutil
 import socket
 import tempfile
 import threading
+from collections.abc import Iterable
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import Any, BinaryIO
 
 from opscli.broker import wire
+from opscli.broker.failures import client_failed, failure_fields, failure_from
 from opscli.broker.terminal import await_foreground
 from opscli.caller import Caller
 from opscli.errors import Failed, Invalid, LimitReached, OpsError
 from opscli.units import Size
 
-_ERRORS = {kind.exit_code: kind for kind in (Failed, Invalid, LimitReached)}
 _ANSWER_BYTES = 16_000
 
 
@@ -55,16 +56,12 @@ class RemoteClient:
                         self._connection, wire.ERRAND, json.dumps(errand).encode(), descriptors=sent
                     )
                 kind, fields, descriptors = wire.receive(ours, _ANSWER_BYTES)
-            if kind == wire.ANSWER and len(descriptors) == expected:
-                return fields, descriptors
-            wire.close_all(descriptors)
-            status, code, message, hint = (each.decode(errors="replace") for each in fields)
-            failure = _ERRORS[int(status)](code, message, hint)
-        except (OSError, ValueError, KeyError) as error:
-            raise Failed(
-                "client_failed", "The client did not supply the file.", "Run the command again."
-            ) from error
-        raise failure
+        except OSError as error:
+            raise client_failed() from error
+        if kind == wire.ANSWER and len(descriptors) == expected:
+            return fields, descriptors
+        wire.close_all(descriptors)
+        raise failure_from(fields)
 
 
 def start_errand(fields: list[bytes], descriptors: list[int]) -> None:
@@ -85,15 +82,15 @@ def _run(errand: list[Any], answer: int, *given: int) -> None:
             caller = _this_caller()
             if name == "export":
                 with open(given[0], "rb") as content:
-                    stored = _store(caller, content, *arguments)
+                    chunks = iter(partial(content.read, 1 << 20), b"")
+                    stored = store_export(caller, chunks, os.fstat(given[0]).st_size, *arguments)
                 wire.send(worker, wire.ANSWER, os.fsencode(stored))
                 return
             opener = caller.open_artifact if name == "artifact" else caller.open
             with opener(*arguments) as stream:
                 wire.send(worker, wire.ANSWER, descriptors=(stream.fileno(),))
         except OpsError as error:
-            parts = (str(error.exit_code), error.code, error.message[:2000], error.hint[:1000])
-            wire.send(worker, wire.FAILURE, *(each.encode(errors="replace") for each in parts))
+            wire.send(worker, wire.FAILURE, *failure_fields(error))
 
 
 def _this_caller() -> Caller:
@@ -107,7 +104,8 @@ def _this_caller() -> Caller:
         ) from None
 
 
-def _store(caller: Caller, content: BinaryIO, name: str, quota: int) -> Path:
+def store_export(caller: Caller, chunks: Iterable[bytes], size: int, name: str, quota: int) -> Path:
+    """Into the caller's own folder, where it has its name only once it is whole."""
     from opscli.config.location import Location
 
     state = Location.find(caller).state_home
@@ -116,17 +114,17 @@ def _store(caller: Caller, content: BinaryIO, name: str, quota: int) -> Path:
         state.mkdir(0o700, parents=True, exist_ok=True)
         folder.mkdir(0o700, exist_ok=True)
         used = sum(each.stat().st_size for each in folder.iterdir())
-        if used + os.fstat(content.fileno()).st_size > quota:
+        if used + size > quota:
             raise LimitReached(
                 "export_quota",
                 f"With this export, {folder} would pass its quota of {Size(quota)}.",
                 f"Delete the exports in {folder} that are no longer needed.",
             )
-        with tempfile.NamedTemporaryFile(dir=folder, prefix=".", suffix=".partial") as partial:
-            shutil.copyfileobj(content, partial, 1 << 20)
-            partial.flush()
+        with tempfile.NamedTemporaryFile(dir=folder, prefix=".", suffix=".partial") as copy:
+            copy.writelines(chunks)
+            copy.flush()
             stored = folder / Path(name).name
-            os.link(partial.name, stored)
+            os.link(copy.name, stored)
     except OSError as error:
         raise Failed(
             "export_not_stored",

@@ -6,12 +6,13 @@ from opscli.broker import wire
 from opscli.errors import Failed, Invalid, LimitReached, OpsError, OutcomeUnknown, Unreachable
 
 
-def lost(argv: list[str]) -> OpsError:
-    if argv[:1] == ["--write"]:
+def lost(writes: bool, call_id: str | None = None) -> OpsError:
+    if writes:
+        record = f"show {call_id}" if call_id else "list"
         return OutcomeUnknown(
             "broker_lost",
             "The worker ended during this write, which may or may not have happened.",
-            "Before repeating it, look at the target and at: opscli audit list",
+            f"Before repeating it, look at the target and at: opscli audit {record}",
         )
     return Failed(
         "broker_lost",
@@ -20,12 +21,30 @@ def lost(argv: list[str]) -> OpsError:
     )
 
 
+def failure_fields(error: OpsError) -> list[bytes]:
+    parts = (str(error.exit_code), error.code, error.message[:2000], error.hint[:1000])
+    return [each.encode(errors="replace").replace(b"\0", b" ") for each in parts]
+
+
+def failure_from(fields: list[bytes], *also: type[OpsError]) -> OpsError:
+    """A client may say only that its errand failed. Other kinds must be named in `also`."""
+    allowed: list[type[OpsError]] = [Failed, Invalid, LimitReached, *also]
+    kinds = {b"%d" % kind.exit_code: kind for kind in allowed}
+    if len(fields) != 4 or fields[0] not in kinds:
+        return client_failed()
+    return kinds[fields[0]](*(each.decode(errors="replace") for each in fields[1:]))
+
+
+def client_failed() -> OpsError:
+    return Failed("client_failed", "The client did not supply the file.", "Run the command again.")
+
+
 def not_run(path: str, why: OSError | bytes) -> OpsError:
     if isinstance(why, FileNotFoundError) and "/" not in path:
         return Invalid(
             "bad_broker",
             f"OPSCLI_BROKER is {path!r}.",
-            "Set it to auto, off or the path of a broker's socket.",
+            "Set it to auto, off, a team server's URL or the path of a broker's socket.",
         )
     if why == wire.BUSY:
         return LimitReached(

@@ -9,7 +9,7 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from opscli.broker import launch
+from opscli.broker import launch, wire
 from opscli.broker.installed import InstalledCode
 from opscli.broker.supervisor import Post, Supervisor
 from opscli.broker.worker import Work
@@ -25,16 +25,17 @@ def supervise(
     role: str, path: str, load: Callable[[], Callable[[Sequence[str], Caller], int]]
 ) -> None:
     """`load` imports and warms the program, and returns the function that runs one call."""
-    separate = role == "service"
+    separate = role != "helper"
     _close_inherited(launch.LISTENER if separate else launch.LOCK)
     if not separate:
         os.chdir("/")
     code = InstalledCode()
-    work = Work(load(), code, separate)
+    work = Work(load(), code, separate, team=role == "team")
     # Otherwise each worker's first collection would copy all the pages that it shares.
     gc.collect()
     gc.freeze()
-    post: Post = _ServicePost() if separate else _HelperPost(Path(path))
+    service = _TeamPost if work.team else _ServicePost
+    post: Post = service() if separate else _HelperPost(Path(path))
     Supervisor(post, work).serve()
 
 
@@ -60,6 +61,9 @@ class _HelperPost:
         self.listener.listen(BACKLOG)
         self._bound = temporary.stat()
         temporary.rename(path)
+
+    def accept(self) -> socket.socket:
+        return self.listener.accept()[0]
 
     def is_held(self) -> bool:
         try:
@@ -92,7 +96,11 @@ class _ServicePost:
         self.descriptors: tuple[int, ...] = (launch.LIFELINE,)
         self.idle_seconds = math.inf
         self.listener = socket.socket(fileno=launch.LISTENER)
-        os.write(launch.LIFELINE, LOADED)
+        with suppress(OSError):  # it was stopped while it loaded, as `is_held` will say
+            os.write(launch.LIFELINE, LOADED)
+
+    def accept(self) -> socket.socket:
+        return self.listener.accept()[0]
 
     def is_held(self) -> bool:
         return not select.select([launch.LIFELINE], [], [], 0)[0]
@@ -102,3 +110,11 @@ class _ServicePost:
             with suppress(OSError):
                 os.write(launch.LIFELINE, STOPPED)
         os.close(launch.LIFELINE)
+
+
+class _TeamPost(_ServicePost):
+    """Its listener is one of a pair, over which the team server hands in each connection."""
+
+    def accept(self) -> socket.socket:
+        _, _, (descriptor,) = wire.receive(self.listener)
+        return socket.socket(fileno=descriptor)

@@ -5,13 +5,14 @@ import grp
 import os
 import signal
 import socket
-import time
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from opscli.broker import launch, wire
 from opscli.broker.resident import BACKLOG, LOADED, STOPPED
+from opscli.caller import Caller
 from opscli.errors import Failed, Invalid, Refused, unknown_name
 from opscli.safety.access import ReadAccess, WriteAccess
 from opscli.safety.plan import Result, Step, WritePlan
@@ -19,13 +20,17 @@ from opscli.safety.plan import Result, Step, WritePlan
 _MOST_FAILED_STARTS = 5
 
 
-def plan_serve(access: ReadAccess, socket_path: str, group: str | None) -> WritePlan:
+def require_own_process(access: ReadAccess) -> None:
     if access.caller.client:
         raise Refused(
             "not_through_broker",
             "A broker cannot be started through another.",
             "Run it as the broker's account, with OPSCLI_BROKER=off.",
         )
+
+
+def plan_serve(access: ReadAccess, socket_path: str, group: str | None) -> WritePlan:
+    require_own_process(access)
     path = access.caller.cwd / socket_path
     if len(os.fsencode(path)) > wire.PATH_BYTES:
         raise Invalid(
@@ -50,29 +55,43 @@ def _gid(group: str) -> int:
 
 
 def _serve(access: WriteAccess, path: Path, gid: int | None, who: str) -> Result:
-    caller = access.caller
-    own = {"OPSCLI_CONFIG": str(access.location.config), "OPSCLI_BROKER": str(path)}
-    environ = {**caller.environ, **own}
-    manager = environ.pop("NOTIFY_SOCKET", None)
-    variables = {os.fsencode(name): os.fsencode(value) for name, value in environ.items()}
-    supervisors: list[int] = []
-    failed_starts = 0
-    with suppress(KeyboardInterrupt), _listening(path, gid) as listener:
-        caller.stderr.write(os.fsencode(f"Serving {path} to {who}.\n"))
-        caller.stderr.flush()
-        if manager:
-            _report_ready(manager)
-        while True:
-            lifeline, theirs = socket.socketpair()
-            with lifeline, lifeline.makefile("rb") as words:
-                with theirs:
-                    given = {launch.LIFELINE: theirs.fileno(), launch.LISTENER: listener.fileno()}
-                    given[2] = caller.stderr.fileno()
-                    supervisors.append(launch.spawn("service", str(path), variables, given))
-                said = words.read()
+    with _listening(path, gid) as listener:
+        keeper = Keeper(access, "service", str(path), listener)
+        with suppress(KeyboardInterrupt):
+            announce(access.caller, f"Serving {path} to {who}.")
+            keeper.keep()
+    keeper.await_calls()
+    return Result({"socket": str(path), "stopped": True}, headline="The broker has stopped.")
+
+
+class Keeper:
+    """Keeps a supervisor behind `listener`, and starts another whenever that one leaves."""
+
+    def __init__(
+        self, access: WriteAccess, role: str, broker: str, listener: socket.socket
+    ) -> None:
+        own = {"OPSCLI_CONFIG": str(access.location.config), "OPSCLI_BROKER": broker}
+        self._variables = {
+            os.fsencode(name): os.fsencode(value)
+            for name, value in {**access.caller.environ, **own}.items()
+            if name != "NOTIFY_SOCKET"
+        }
+        self._given = {launch.LISTENER: listener.fileno(), 2: access.caller.stderr.fileno()}
+        self._role = role
+        self._broker = broker
+        self._supervisors: list[int] = []
+        self._stopped = threading.Event()
+
+    def keep(self) -> None:
+        """Returns at `stop`, or when a supervisor has been told to stop."""
+        failed_starts = 0
+        while not self._stopped.wait(failed_starts):  # an upgrade may be half way through
+            said = self._attend_one()
             if STOPPED in said:
-                break
-            supervisors = [pid for pid in supervisors if not os.waitpid(pid, os.WNOHANG)[0]]
+                return
+            self._supervisors = [
+                pid for pid in self._supervisors if not os.waitpid(pid, os.WNOHANG)[0]
+            ]
             failed_starts = 0 if LOADED in said else failed_starts + 1
             if failed_starts == _MOST_FAILED_STARTS:
                 raise Failed(
@@ -80,19 +99,42 @@ def _serve(access: WriteAccess, path: Path, gid: int | None, who: str) -> Result
                     "The installed code does not load.",
                     "See the errors above, and install opscli again.",
                 )
-            time.sleep(failed_starts)  # an upgrade may be half way through
-    with suppress(KeyboardInterrupt):
-        for pid in supervisors:
-            os.kill(pid, signal.SIGTERM)
-        for pid in supervisors:  # each ends when its running calls have
-            os.waitpid(pid, 0)
-    return Result({"socket": str(path), "stopped": True}, headline="The broker has stopped.")
+
+    def stop(self) -> None:
+        self._stopped.set()
+
+    def await_calls(self) -> None:
+        with suppress(KeyboardInterrupt):
+            for pid in self._supervisors:
+                os.kill(pid, signal.SIGTERM)
+            for pid in self._supervisors:  # each ends when its running calls have
+                os.waitpid(pid, 0)
+
+    def _attend_one(self) -> bytes:
+        """All that a new supervisor says before it leaves."""
+        lifeline, theirs = socket.socketpair()
+        with lifeline:
+            with theirs:
+                given = {launch.LIFELINE: theirs.fileno(), **self._given}
+                pid = launch.spawn(self._role, self._broker, self._variables, given)
+                self._supervisors.append(pid)
+            lifeline.settimeout(0.2)
+            said = b""
+            while not self._stopped.is_set():
+                with suppress(TimeoutError):
+                    if not (word := lifeline.recv(1)):
+                        break
+                    said += word
+            return said
 
 
-def _report_ready(manager: str) -> None:
-    """systemd's sd_notify, so that `systemctl start` returns only once calls can be made."""
-    with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as peer, suppress(OSError):
-        peer.sendto(b"READY=1", f"\0{manager[1:]}" if manager.startswith("@") else manager)
+def announce(caller: Caller, text: str) -> None:
+    """Also by systemd's sd_notify, so that `systemctl start` returns once calls can be made."""
+    caller.stderr.write(os.fsencode(f"{text}\n"))
+    caller.stderr.flush()
+    if manager := caller.environ.get("NOTIFY_SOCKET"):
+        with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as peer, suppress(OSError):
+            peer.sendto(b"READY=1", f"\0{manager[1:]}" if manager.startswith("@") else manager)
 
 
 @contextmanager

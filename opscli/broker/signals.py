@@ -19,6 +19,7 @@ class Signals:
         self.interrupted = False
         self._pausable = pausable
         self._paused = False
+        self._outlasting = False
         self._await_foreground: Callable[[], None] | None = None
         self._client: socket.socket | None = None
         self._streams: list[int] = []
@@ -31,7 +32,7 @@ class Signals:
     def of(self, client: socket.socket, streams: list[int]) -> Iterator[None]:
         flags = fcntl.fcntl(client, fcntl.F_GETFL)
         try:
-            self._client, self._streams = client, streams
+            self._client, self._streams, self._outlasting = client, streams, False
             fcntl.fcntl(client, fcntl.F_SETOWN, os.getpid())
             fcntl.fcntl(client, fcntl.F_SETFL, flags | os.O_ASYNC)
             self._listen()
@@ -50,6 +51,10 @@ class Signals:
         finally:
             self._await_foreground = None
 
+    def outlast_client(self) -> None:
+        """From now on, the call runs to its end although its client hangs up."""
+        self._outlasting = True
+
     def _listen(self, *_: object) -> None:
         if self._client is None:
             return
@@ -59,6 +64,9 @@ class Signals:
             return
         except OSError:
             numbers = b""
+        if not numbers and self._outlasting:
+            self._client = None
+            return
         if not numbers:
             self._let_go()
         if not numbers or signal.SIGINT in numbers or signal.SIGTERM in numbers:

@@ -18,7 +18,8 @@ from typing import NoReturn, Protocol
 
 from opscli.broker import wire
 from opscli.broker.signals import GRACE_SECONDS
-from opscli.broker.worker import IDLE, OUTDATED, REQUEST_SECONDS, SESSION, Work, Worker
+from opscli.broker.team_worker import TeamWorker
+from opscli.broker.worker import IDLE, OUTDATED, REQUEST_SECONDS, SESSION, WRITING, Work, Worker
 
 MOST_CALLS = 256
 MOST_CALLS_A_USER = 64
@@ -34,6 +35,8 @@ class Post(Protocol):
     listener: socket.socket
     descriptors: tuple[int, ...]  # the others that it holds, which a worker must not
     idle_seconds: float
+
+    def accept(self) -> socket.socket: ...
 
     def is_held(self) -> bool: ...
 
@@ -51,6 +54,7 @@ class _Child:
     idle_since: float | None = None
     kill_at: float = math.inf
     in_session: bool = False
+    writing: bool = False
 
 
 class Supervisor:
@@ -97,16 +101,18 @@ class Supervisor:
 
     def _accept(self) -> None:
         try:
-            client, _ = self._post.listener.accept()
+            client = self._post.accept()
         except OSError:
             return
         client.setblocking(False)
         uid = _peer_uid(client)
         others = [each for each, _ in self._newcomers.values()]
         others += [child.uid for child in self._children if child.idle_since is None]
+        # A team's calls all come from its server, which counts them for each principal.
+        most = MOST_CALLS if self._work.team else MOST_CALLS_A_USER
         if uid != os.geteuid() and not self._work.separate_account:
             self._dismiss(client, wire.DECLINED, wire.OTHER_USER)
-        elif len(others) >= MOST_CALLS or others.count(uid) >= MOST_CALLS_A_USER:
+        elif len(others) >= MOST_CALLS or others.count(uid) >= most:
             self._dismiss(client, wire.DECLINED, wire.BUSY)
         else:
             self._newcomers[client] = uid, time.monotonic() + REQUEST_SECONDS
@@ -129,7 +135,8 @@ class Supervisor:
         if version != wire.VERSION:
             self._dismiss(client, wire.DECLINED, wire.OTHER_VERSION)
         elif kind == wire.CALL:
-            self._dispatch(client, uid, b"" if self._work.separate_account else affinity)
+            trusted = self._work.team or not self._work.separate_account
+            self._dispatch(client, uid, affinity if trusted else b"")
         elif uid != os.geteuid():
             self._dismiss(client, wire.DECLINED, wire.OTHER_USER)
         else:
@@ -173,7 +180,7 @@ class Supervisor:
             for each in (*self._handlers, other.fileno(), *self._post.descriptors):
                 os.close(each)
             os.setsid()
-            Worker(self._work, channel, uid).serve()
+            (TeamWorker if self._work.team else Worker)(self._work, channel, uid).serve()
         except BaseException:
             traceback.print_exc()
         finally:
@@ -184,8 +191,10 @@ class Supervisor:
             word = child.channel.recv(1)
         except OSError:
             word = b""
-        child.in_session = word == SESSION
-        if child.in_session:
+        child.in_session, child.writing = word == SESSION, word == WRITING
+        if child.writing:
+            child.kill_at = math.inf
+        if child.in_session or child.writing:
             return
         self._release_client(child)
         if not word:
@@ -211,7 +220,8 @@ class Supervisor:
     def _abandoned(self, child: _Child) -> None:
         """The worker ends the call by itself, unless it is stuck."""
         self._release_client(child)
-        child.kill_at = time.monotonic() + GRACE_SECONDS
+        if not child.writing:
+            child.kill_at = time.monotonic() + GRACE_SECONDS
 
     def _retire(self, child: _Child) -> None:
         child.idle_since, child.kill_at = None, time.monotonic() + GRACE_SECONDS

@@ -35,13 +35,29 @@ class Malformed(OSError):
     """The peer does not keep to the protocol."""
 
 
+def packed(kind: bytes, *fields: bytes) -> bytes:
+    body = b"\0".join(fields)
+    return kind + len(body).to_bytes(_HEADER - 1) + body
+
+
+def unpacked(pending: bytearray) -> tuple[bytes, bytes] | None:
+    """Takes the first message's kind and body out of `pending`, once it is all there."""
+    end = _HEADER + int.from_bytes(pending[1:_HEADER])
+    if end > _HEADER + LARGEST:
+        raise Malformed("the message is too large")
+    if len(pending) < end:
+        return None
+    message = bytes(pending[:1]), bytes(pending[_HEADER:end])
+    del pending[:end]
+    return message
+
+
 def send(
     peer: _socket.socket, kind: bytes, *fields: bytes, descriptors: tuple[int, ...] = ()
 ) -> None:
-    body = b"\0".join(fields)
-    message = kind + len(body).to_bytes(_HEADER - 1) + body
-    packed = b"".join([each.to_bytes(_INT, sys.byteorder) for each in descriptors])
-    rights = [(_socket.SOL_SOCKET, _socket.SCM_RIGHTS, packed)] if packed else []
+    message = packed(kind, *fields)
+    numbers = b"".join([each.to_bytes(_INT, sys.byteorder) for each in descriptors])
+    rights = [(_socket.SOL_SOCKET, _socket.SCM_RIGHTS, numbers)] if numbers else []
     sent = peer.sendmsg([message], rights)
     if sent < len(message):
         peer.sendall(message[sent:])
@@ -49,13 +65,18 @@ def send(
 
 def receive(peer: _socket.socket, largest: int = LARGEST) -> tuple[bytes, list[bytes], list[int]]:
     """The next message's kind, fields and descriptors. Never reads past its end."""
+    kind, body, descriptors = receive_whole(peer, largest)
+    return kind, body.split(b"\0"), descriptors
+
+
+def receive_whole(peer: _socket.socket, largest: int = LARGEST) -> tuple[bytes, bytes, list[int]]:
     # Room for more than a message may carry: macOS leaks the descriptors that do not fit.
     header, ancillary, _, _ = peer.recvmsg(_HEADER, _socket.CMSG_SPACE(_INT * 512))
     descriptors = [
         each
-        for level, kind, packed in ancillary
+        for level, kind, numbers in ancillary
         if (level, kind) == (_socket.SOL_SOCKET, _socket.SCM_RIGHTS)
-        for each in memoryview(packed).cast("i")
+        for each in memoryview(numbers).cast("i")
     ]
     try:
         for each in descriptors:
@@ -64,7 +85,7 @@ def receive(peer: _socket.socket, largest: int = LARGEST) -> tuple[bytes, list[b
         size = int.from_bytes(header[1:])
         if size > largest or len(descriptors) > _MOST_DESCRIPTORS:
             raise Malformed("the message is too large")
-        return header[:1], _exactly(peer, size).split(b"\0"), descriptors
+        return header[:1], _exactly(peer, size), descriptors
     except BaseException:
         close_all(descriptors)
         raise

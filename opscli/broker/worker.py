@@ -27,6 +27,8 @@ from opscli.principal import Principal
 IDLE, SPENT, OUTDATED = b"i", b"s", b"o"
 # And before one that lasts for as long as its client does, which a stop must not wait for.
 SESSION = b"m"
+# And during one that is to run to its end although its client hangs up.
+WRITING = b"w"
 
 REQUEST_SECONDS = 10.0
 # Python seldom gives memory back, so a worker that a call has swollen is replaced.
@@ -39,6 +41,7 @@ class Work:
     run: Callable[[Sequence[str], Caller], int]
     code: InstalledCode
     separate_account: bool
+    team: bool = False
 
 
 @dataclass(frozen=True)
@@ -50,6 +53,8 @@ class _Request:
 
 
 class Worker:
+    STREAMS = 3  # the descriptors that come with a request
+
     def __init__(self, work: Work, supervisor: socket.socket, uid: int) -> None:
         self._work = work
         self._supervisor = supervisor
@@ -88,32 +93,34 @@ class Worker:
             if self._work.code.changed():
                 self._state = OUTDATED
             kind, fields, streams = wire.receive(client)
-            if kind != wire.REQUEST or len(streams) != 3:
+            if kind != wire.REQUEST or len(streams) != self.STREAMS:
                 raise wire.Malformed("not a request")
-            request = _parse(fields)
             client.settimeout(None)
-        except (OSError, ValueError):
+        except OSError:
             wire.close_all(streams)
             return wire.DECLINED, wire.MALFORMED
         try:
             if self._state == OUTDATED:
                 return wire.DECLINED, wire.STALE
             try:
-                caller = self._become(request, client, streams)
+                argv, caller = self._become(fields, client, streams)
+            except wire.Malformed:
+                return wire.DECLINED, wire.MALFORMED
             except (OSError, ValueError):
                 separate = self._work.separate_account
                 return wire.DECLINED, wire.MALFORMED if separate else wire.NO_FOLDER
-            return wire.EXIT, b"%d" % self._run(request.argv, caller, client, streams)
+            return wire.EXIT, b"%d" % self._run(argv, caller, client, streams)
         finally:
             wire.close_all(streams)
             if not self._work.separate_account:
                 os.chdir("/")  # or the caller's disk could not be unmounted
 
-    def _become(self, request: _Request, client: socket.socket, streams: list[int]) -> Caller:
+    def _become(
+        self, fields: list[bytes], client: socket.socket, streams: list[int]
+    ) -> tuple[list[str], Caller]:
+        request = _parse(fields)
         if self._work.separate_account:
-            own = {name: value for name, value in os.environb.items() if name not in PRESENTATION}
-            theirs = PRESENTATION & request.variables.keys()
-            _set_variables(own | {name: request.variables[name][:_VALUE_BYTES] for name in theirs})
+            present_as(request.variables)
             if ["mcp", "serve"] in (request.argv[:2], request.argv[1:3]):
                 self._supervisor.send(SESSION)
         else:
@@ -124,15 +131,16 @@ class Worker:
         # caller's pipes open after the call.
         stdin, stdout, stderr = streams
         remote = RemoteClient(client)
-        said = {os.fsdecode(name): os.fsdecode(value) for name, value in request.variables.items()}
-        return ServedCaller(
+        separate = self._work.separate_account
+        said = _decoded(request.variables) if separate else os.environ
+        return request.argv, ServedCaller(
             cwd=Path.cwd(),
             environ=dict(os.environ),  # a thread that outlives this call must not see the next's
             principal=Principal.of_account(self._uid, said),
             stdin=open(stdin, "rb", closefd=False),
             stdout=open(stdout, "wb", closefd=False),
             stderr=open(stderr, "wb", closefd=False),
-            separate_account=self._work.separate_account,
+            separate_account=separate,
             client=remote,
             signals=self._signals,
             await_foreground=remote.await_foreground,
@@ -165,17 +173,27 @@ class Worker:
 
 
 def _parse(fields: list[bytes]) -> _Request:
-    cwd, umask, count, *rest = fields
-    length = int(count)
+    try:
+        cwd, umask, count, *rest = fields
+        length, mask = int(count), int(umask)
+    except ValueError:
+        raise wire.Malformed("not a request") from None
     if not 0 <= length <= len(rest):
         raise wire.Malformed("the arguments are cut short")
     pairs = (each.partition(b"=") for each in rest[length:])
     return _Request(
         cwd=cwd,
-        umask=int(umask) & 0o777,
+        umask=mask & 0o777,
         argv=[os.fsdecode(each) for each in rest[:length]],
         variables={name: value for name, _, value in pairs if name},
     )
+
+
+def present_as(variables: dict[bytes, bytes]) -> None:
+    """Takes from another account's variables only how to draw, and what to complete."""
+    own = {name: value for name, value in os.environb.items() if name not in PRESENTATION}
+    theirs = PRESENTATION & variables.keys()
+    _set_variables(own | {name: variables[name][:_VALUE_BYTES] for name in theirs})
 
 
 def _set_variables(wanted: dict[bytes, bytes]) -> None:
@@ -184,6 +202,10 @@ def _set_variables(wanted: dict[bytes, bytes]) -> None:
     for name in present.keys() - wanted.keys():
         del os.environb[name]
     os.environb.update(wanted.items() - present.items())
+
+
+def _decoded(variables: dict[bytes, bytes]) -> dict[str, str]:
+    return {os.fsdecode(name): os.fsdecode(value) for name, value in variables.items()}
 
 
 def _close(*streams: BinaryIO) -> None:

@@ -11,16 +11,20 @@ from opscli.caller import Caller
 from opscli.cli import grammar
 from opscli.cli.parser import parse, parser_of
 from opscli.commands.table import all_commands
-from opscli.errors import Interrupted, OpsError
+from opscli.errors import Interrupted, OpsError, Refused
 from opscli.output.display import CallerDisplay
-from opscli.output.formats import FORMATS, report, write
+from opscli.output.formats import CLOSED_PIPE, FORMATS, report, write
 from opscli.safety import gate
 from opscli.safety.audit import new_id
 from opscli.safety.command import Command
 from opscli.safety.plan import Result
+from opscli.team.logins import server_for
 
 # What a resident process loads before its first call.
 _WARM_MODULES = ("keyring", "pydantic.type_adapter", "sqlalchemy", "tenacity")
+_NEVER_WARM = ("opscli.__main__", "opscli.agents.mcp", "opscli.server", "opscli.team")
+# Nouns that a team server never runs. `mcp serve` sends it each tool call instead.
+_OWN_MACHINE = ("broker", "login", "logout", "mcp")
 
 
 class _Opscli:
@@ -32,6 +36,40 @@ class _Opscli:
 
 
 def run(argv: Sequence[str], caller: Caller) -> int:
+    try:
+        if server := _team_server(argv, caller):
+            from opscli.remote.relay import call_server
+
+            return call_server(server, argv, caller)
+    except OpsError as error:
+        return report_error(error, argv, caller)
+    return _run_through_gate(argv, caller)
+
+
+def _team_server(argv: Sequence[str], caller: Caller) -> str | None:
+    """The server that is to run this call. No fault on the way there makes it run here instead."""
+    if caller.separate_account or _noun(argv) in _OWN_MACHINE:
+        return None
+    server = server_for(caller.environ, str(caller.cwd))
+    if server and argv:
+        line = _line_of(argv)
+        if line.help or line.version:  # which must work while the server is down
+            return None
+    return server if argv or "_OPSCLI_COMPLETE" in caller.environ else None
+
+
+def _noun(argv: Sequence[str]) -> str | None:
+    return next((word for word in argv[:2] if word != grammar.WRITE), None)
+
+
+def _line_of(argv: Sequence[str]) -> grammar.Line:
+    line = grammar.Line()
+    with suppress(OpsError):
+        grammar.read(argv, line)
+    return line
+
+
+def _run_through_gate(argv: Sequence[str], caller: Caller) -> int:
     line = grammar.Line()
     try:
         if "_OPSCLI_COMPLETE" in caller.environ and not argv:
@@ -45,6 +83,9 @@ def run(argv: Sequence[str], caller: Caller) -> int:
             from opscli.cli.help import help_for
 
             return _say(help_for(line.noun, line.command.name if line.command else None), caller)
+        if caller.principal.server and line.command.words[0] in _OWN_MACHINE:
+            message = f"{' '.join(line.command.words)} runs on the caller's own machine."
+            raise Refused("not_through_broker", message, line.command.example)
         request = parse(line, line.command)
     except OpsError as error:
         outcome = gate.reject(error, line.command.name if line.command else None, caller)
@@ -75,13 +116,13 @@ def run_here(argv: Sequence[str]) -> int:
         gc.freeze()  # the process is about to end, and collecting its modules takes a while
 
 
-def report_error(error: OpsError, argv: Sequence[str]) -> int:
-    """Tells this process's caller of an error that kept a call from being answered."""
-    line = grammar.Line()
-    with suppress(OpsError):
-        grammar.read(argv, line)
-    outcome = gate.Outcome(new_id(), None, Result(failure=error), [])
-    return report(outcome, _format_asked_for(line), Caller.of_this_process())
+def report_error(error: OpsError, argv: Sequence[str], caller: Caller | None = None) -> int:
+    """Tells the caller of an error that kept a call from being answered."""
+    call_id = str(error.details.get("call") or new_id())
+    outcome = gate.Outcome(call_id, None, Result(failure=error), [])
+    code = report(outcome, _format_asked_for(_line_of(argv)), caller or Caller.of_this_process())
+    reader_left = error.code == "output_failed" and isinstance(error.__cause__, BrokenPipeError)
+    return CLOSED_PIPE if reader_left else code
 
 
 def warm_up() -> None:
@@ -93,7 +134,7 @@ def warm_up() -> None:
 
     own = [found.name for found in pkgutil.walk_packages(opscli.__path__, "opscli.")]
     for name in (*_WARM_MODULES, *own):
-        if not name.startswith(("opscli.__main__", "opscli.agents.mcp")):
+        if not name.startswith(_NEVER_WARM):
             import_module(name)
     for name in all_commands():
         parser_of(name)

@@ -6,6 +6,7 @@ import msgspec
 
 from opscli.config.addresses import is_private_link
 from opscli.config.table import SecretReferences, Table
+from opscli.config.team_limits import TeamLimits
 
 GROUP = "group:"
 
@@ -49,6 +50,7 @@ class Team(Table, frozen=True, kw_only=True):
     oidc: Oidc | None = None
     admit: tuple[str, ...] = ()
     workloads: dict[str, Workload] = msgspec.field(default_factory=dict)
+    limits: TeamLimits = TeamLimits()
 
     def __post_init__(self) -> None:
         if self.admit and not self.oidc:

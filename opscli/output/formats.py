@@ -51,8 +51,12 @@ def report(outcome: Outcome, form: str | None, caller: Caller) -> int:
 
 
 def write(stream: BinaryIO, text: str) -> None:
+    write_bytes(stream, text.encode(errors="backslashreplace"))
+
+
+def write_bytes(stream: BinaryIO, content: bytes) -> None:
     try:
-        stream.write(text.encode(errors="backslashreplace"))
+        stream.write(content)
         stream.flush()
     except OSError:
         # Or the stream would fail again, with a traceback, when it is closed.
@@ -62,6 +66,8 @@ def write(stream: BinaryIO, text: str) -> None:
 
 
 def width_of(stream: BinaryIO) -> int:
+    if columns := getattr(stream, "columns", 0):  # a terminal at the far end of a link
+        return int(columns)
     with suppress(OSError, ValueError):
         return os.get_terminal_size(stream.fileno()).columns or 80
     return 10**6  # a file or a pipe: a row stays on one line

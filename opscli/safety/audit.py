@@ -13,6 +13,7 @@ import time
 from collections.abc import Iterator, Mapping, MutableMapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -74,7 +75,7 @@ class AuditLog:
         with self._locked(fcntl.LOCK_EX) as head:
             last, unfinished = self._last_link(head)
 
-            def chain(_: object, __: str, record: MutableMapping[str, Any]) -> Record:
+            def linked(_: object, __: str, record: MutableMapping[str, Any]) -> Record:
                 torn = {"torn": _sha256(unfinished)} if unfinished else {}
                 start = {"v": FORMAT_VERSION, "seq": last.seq + 1, "at": record.pop("at")}
                 return {**start, "event": record.pop("event"), **record, **torn, "prev": last.hash}
@@ -83,7 +84,7 @@ class AuditLog:
                 structlog.ReturnLogger(),
                 processors=[
                     structlog.processors.TimeStamper(fmt="iso", utc=True, key="at"),
-                    chain,
+                    linked,
                     structlog.processors.JSONRenderer(_encode),
                 ],
                 wrapper_class=structlog.BoundLogger,
@@ -100,6 +101,22 @@ class AuditLog:
         for line in self._lines_backwards(containing):
             with suppress(msgspec.DecodeError):  # a torn line; verify reports on those
                 yield msgspec.json.decode(line, type=Record)
+
+    def after(self, seq: int) -> list[tuple[int, bytes]]:
+        """The lines that follow record `seq`, with their numbers, up to a segment's end."""
+        with self._locked(fcntl.LOCK_SH) as lock:  # so that no segment is renamed meanwhile
+            if _read_head(lock).seq == seq:
+                return []
+            later = (each for each in self._older_segments() if int(each.suffixes[0][1:]) > seq)
+            lines = _backwards(next(later, self.folder / CURRENT), b"")
+            last = next(lines, b"")  # opens the file, which then stays readable
+        found = []
+        for line in chain([last], lines):
+            if link := _link_of(line.rstrip(b"\n")):
+                if link.seq <= seq:
+                    break
+                found.append((link.seq, line.rstrip(b"\n") + b"\n"))
+        return found[::-1]
 
     def verify(self) -> Verification:
         with self._locked(fcntl.LOCK_SH) as lock:  # not held while reading, or calls would wait

@@ -22,10 +22,11 @@ _OUTCOMES = {0: "done", 2: "invalid", 3: "refused", 7: "unknown", 130: "interrup
 
 class Recording:
     def __init__(self, caller: Caller, location: Location) -> None:
-        self.id = new_id()
+        self.id = caller.call_id or new_id()
         self.intent_recorded = False
         who = caller.principal
         known = {"profile": who.profile, "passkey": who.passkey, "claimed": who.claimed}
+        known["address"] = caller.address
         self.facts: dict[str, Any] = {
             "id": self.id,
             "user": who.name,
@@ -35,6 +36,7 @@ class Recording:
             "interface": caller.interface,
             "terminal": caller.has_terminal,
         }
+        self._caller = caller
         self._location = location
         self._started = time.monotonic()
 
@@ -55,6 +57,7 @@ class Recording:
         }
 
     def record_intent(self) -> None:
+        self._caller.begin_write()
         try:
             self._append("intent", {}, durable=True)
         except OSError as error:

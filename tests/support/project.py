@@ -81,6 +81,9 @@ class Project:
         """In this process, which is quick. Under OPSCLI_TEST_BROKER=auto, through the broker."""
         if self.environ.get("OPSCLI_BROKER") != "off":
             return self.run(*argv, stdin=stdin)
+        return self.call_here(*argv, stdin=stdin, principal=principal)
+
+    def call_here(self, *argv, stdin="", principal=None):
         from opscli.cli.program import run
 
         stdout, stderr = io.BytesIO(), io.BytesIO()
