@@ -1,5 +1,6 @@
 """An action that runs a command on a role's hosts."""
 
+import os
 import shlex
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -26,6 +27,7 @@ from opscli.hosts.shell import shell_for
 from opscli.hosts.templates import fill, variables_of
 from opscli.safety.access import ReadAccess
 from opscli.safety.plan import Plan, Result, Step
+from opscli.safety.programs import Programs
 from opscli.wording import listed
 
 _ROW_BYTES = 100
@@ -71,11 +73,23 @@ def _step(access: ReadAccess, action: Action, values: Values, host: Host) -> Com
         cwd=action.cwd and fill(action.cwd, variables, where),
         keep="tail" if action.effect == "write" else "head",
     )
-    summary = f"Run {command}"
-    if host.local:
-        trusted = shlex.split(access.project.trusted_command(shlex.join(action.command)))
-        command = replace(command, argv=arguments(action, trusted, variables, values, where))
-    return CommandStep(summary, host.name, action.effect, host=host, command=command)
+
+    def trusted() -> HostCommand:
+        programs = Programs(
+            access.project,
+            in_place=action.effect == "write" or action.sudo,
+            fill=lambda word: fill(word, {**variables, **values}, where),
+        )
+        words = shlex.split(programs.command(shlex.join(action.command), command.cwd or ""))
+        cwd = os.path.join(programs.working_folder(), command.cwd or "")
+        return replace(
+            command,
+            argv=arguments(action, words, variables, values, where),
+            cwd=command.cwd if (command.cwd or "").startswith("~") else cwd,
+        )
+
+    runs = replace(command, renew=trusted) if host.local else command
+    return CommandStep(f"Run {command}", host.name, action.effect, host=host, command=runs)
 
 
 def _run(access: ReadAccess, action: Action, step: CommandStep) -> Output:

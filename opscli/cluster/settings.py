@@ -25,6 +25,7 @@ from opscli.config.kubeconfig import (
 from opscli.config.named_files import project_path
 from opscli.errors import Invalid, Refused
 from opscli.safety.access import ReadAccess
+from opscli.safety.programs import Programs
 
 _PLUGIN_EXTENSION = "client.authentication.k8s.io/exec"
 
@@ -145,7 +146,7 @@ class _Files:
     def call_of(self, plugin: Plugin, context: Context, ca: bytes) -> PluginCall:
         argv = [plugin_program(plugin, context.user_folder), *plugin.args]
         if self._named:
-            argv = shlex.split(self._access.project.trusted_command(shlex.join(argv)))
+            argv = shlex.split(Programs(self._access.project).command(shlex.join(argv)))
         elif "/" in argv[0]:
             self._trusted(Path(argv[0]))
         spec: dict[str, Any] = {"interactive": False}

@@ -10,6 +10,7 @@ from pathlib import Path
 
 import msgspec
 
+from opscli.config.hosts import Host
 from opscli.config.inventory import Inventory
 from opscli.config.kubeconfig import named_by
 from opscli.config.placeholders import PLACEHOLDER
@@ -23,6 +24,8 @@ _RUNNERS = re.compile(
     r"|uv|make|docker|docker-compose|source|\.|if|then|else|do|while|until|!|\{|\w+=.*"
     r"|\{\{.*\}\}"
 )
+# What these are given is data, even after a runner.
+_READERS = {"pgrep", "pkill", "grep", "test", "[", "echo", "cat", "tail", "curl"}
 _SSH_LINE = re.compile(r"^\s*(\w+)[\s=]+(.*?)\s*$", re.MULTILINE)
 _SSH_FILES = {"userknownhostsfile", "globalknownhostsfile", "revokedhostkeys"}
 _SSH_PROGRAMS = {"proxycommand", "knownhostscommand"}
@@ -42,18 +45,29 @@ def named_files(inventory: Inventory, root: Path, commands: Iterable[str]) -> se
     for env in inventory.env.values():
         if env.cluster and env.cluster.kubeconfig:
             paths += _kubeconfig_files(root / os.path.expanduser(env.cluster.kubeconfig), root)
+    local = [host for env in inventory.env.values() for host in env.hosts.values() if host.local]
     for command in (*commands, *_local_commands(inventory)):
-        paths += _programs(command, root)
-    # A host's variable may be part of a path. What a deploy puts in place is not the project's.
+        for text in {command, *(_with_variables(command, host) for host in local)}:
+            paths += programs_in(text, root)
+    # A host's variable may be part of a path.
     paths += [match for path in paths for match in _filled(path, root) if "{{" in path]
-    deploys = [service.deploy.path for service in _services(inventory) if service.deploy]
-    deployed = [f"{name}/*" for path in deploys if (name := project_path(_glob(path), root))]
     return {
         name
         for path in paths
         if "{{" not in path and (name := project_path(path, root))
-        if not os.path.isdir(root / name) and not any(fnmatchcase(name, each) for each in deployed)
+        if not os.path.isdir(root / name) and not is_deployed(inventory, root, name)
     }
+
+
+def is_deployed(inventory: Inventory, root: Path, name: str) -> bool:
+    """What a deploy puts in place is not the project's."""
+    deploys = [service.deploy.path for service in _services(inventory) if service.deploy]
+    folders = filter(None, (project_path(_glob(path), root) for path in deploys))
+    return any(fnmatchcase(name, f"{folder}/*") for folder in folders)
+
+
+def _with_variables(command: str, host: Host) -> str:
+    return PLACEHOLDER.sub(lambda found: str(host.vars.get(found[1], found[0])), command)
 
 
 def _services(inventory: Inventory) -> list[Service]:
@@ -62,7 +76,7 @@ def _services(inventory: Inventory) -> list[Service]:
 
 def _kubeconfig_files(kubeconfig: Path, root: Path) -> list[str]:
     files, plugins = named_by(kubeconfig)
-    programs = [path for argv in plugins for path in _programs(shlex.join(argv), root)]
+    programs = [path for argv in plugins for path in programs_in(shlex.join(argv), root)]
     # Unlike a command's, a plugin's data files decide who it logs in as.
     words = [word.rpartition("=")[2] for argv in plugins for word in argv[1:]]
     return [str(kubeconfig), *files, *programs, *filter(lambda w: os.path.isfile(root / w), words)]
@@ -107,7 +121,7 @@ def _local_commands(inventory: Inventory) -> Iterator[str]:
             yield check.command
     for action in inventory.actions.values():
         if action.command and action.role in local_roles:
-            yield shlex.join(action.command)
+            yield f"cd {shlex.quote(action.cwd or '.')}; {shlex.join(action.command)}"
     for service in _services(inventory):
         if (service.role or None) not in local_roles:
             continue
@@ -122,24 +136,28 @@ def _local_commands(inventory: Inventory) -> Iterator[str]:
                 yield re.sub(r"(?<!\S)(?!/)[^\s/]*/\S*", "release-file", hook)
 
 
-def _programs(command: str, root: Path) -> Iterator[str]:
+def programs_in(command: str, root: Path) -> Iterator[str]:
     """The project's files that a shell line runs. Those that it only reads or writes are data."""
     words = shlex.shlex(command.replace("\n", ";"), posix=True, punctuation_chars=";&|()<>`")
     words.whitespace_split = True
-    first, wanted, previous = True, False, ""
+    first, wanted, previous, folder = True, False, "", ""
     try:
         for word in words:
             if not word.strip(";&|()`"):
                 first, wanted = True, False
+            elif previous == "cd":
+                folder = os.path.join(folder, word)
             elif previous == "-c" and wanted and not os.path.isfile(root / word):
-                yield from _programs(word, root)
+                yield from programs_in(word, root)
                 wanted = False
             elif (first or wanted) and not previous.endswith(">"):
                 runner = bool(_RUNNERS.fullmatch(os.path.basename(word)))
                 looks_like_file = re.fullmatch(r"[^-=$][^=$]*(/[^=$]+|\.[a-z]+)", word)
-                if found := bool(looks_like_file or os.path.isfile(root / word)):
-                    yield word
-                first, wanted = False, runner or (wanted and not found)
+                # Both, since the `cd` may have been in a subshell.
+                places = {word, os.path.join(folder, word)}
+                named = [each for each in places if looks_like_file or os.path.isfile(root / each)]
+                yield from named
+                first, wanted = False, runner or (wanted and not named and word not in _READERS)
             previous = word
     except ValueError:
         return  # an unclosed quote, which the shell will refuse as well
@@ -154,12 +172,12 @@ def _ssh_files(config: Path, root: Path, seen: set[Path]) -> Iterator[str]:
         keyword = keyword.lower()
         words = [quoted or bare for quoted, bare in re.findall(r'"([^"]*)"|(\S+)', rest)]
         if keyword in _SSH_PROGRAMS:
-            yield from _programs(rest, root)
+            yield from programs_in(rest, root)
         elif keyword in _SSH_FILES:
             yield from (word for word in words if word != "none")
         elif keyword == "match":
             for word in words:
-                yield from _programs(word, root)
+                yield from programs_in(word, root)
         elif keyword == "include":
             for word in words:
                 for match in glob.glob(str(Path.home() / ".ssh" / os.path.expanduser(word))):

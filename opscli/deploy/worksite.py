@@ -140,6 +140,13 @@ class Worksite:
             raise StepFailed(self.site, step, f"{what} exited {output.status}", printed)
         return output
 
+    def script_of(self, hook: str, release: str) -> str:
+        shell, folder = (
+            shell_for(self.access, self.site.host),
+            f"{self.site.path}/{folder_of(release)}",
+        )
+        return shell.declared(hook, self.deployment.name, in_place=True, cwd=folder)
+
     def guarded(self, step: str, calls: Sequence[Call]) -> str:
         guard = self.lock.guard(self.deployment.service, self.site.host, step)
         return guard + scripts.script(calls)
@@ -151,7 +158,7 @@ class Worksite:
         for number, hook in enumerate(hooks, start=1):
             calls = [
                 *(first if number == 1 else ()),
-                ("hook", folder_of(release), hook.script),
+                ("hook", folder_of(release), self.script_of(hook.text, release)),
                 *(then if number == len(hooks) else ()),
             ]
             what = f"`{shortened(hook.text, 120)}`"

@@ -40,6 +40,7 @@ def run_together(
 
     Not for sudo: at the deadline, this account could not end what runs as root.
     """
+    commands = [command.current() for command in commands]
     if any(command.effect != "read" or command.sudo for command in commands):
         raise ValueError("only reads without sudo can run together")
     if len(commands) == 1:

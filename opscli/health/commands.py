@@ -5,7 +5,7 @@ import re
 from opscli.config.checks import Check
 from opscli.health.report import Reading, Status
 from opscli.health.thresholds import judged
-from opscli.hosts.command import HostCommand, Output
+from opscli.hosts.command import HostCommand, Output, renewed
 from opscli.hosts.shell import Shell
 
 _PLUGIN_STATUSES: dict[int, Status] = {0: "ok", 1: "warning", 2: "critical"}
@@ -31,7 +31,7 @@ def disk(check: Check, output: Output) -> Reading:
 
 
 def plugin_command(shell: Shell, check: Check, name: str) -> HostCommand:
-    return HostCommand(script=shell.declared(check.subject, name), effect="read")
+    return renewed(lambda: HostCommand(script=shell.declared(check.subject, name), effect="read"))
 
 
 def plugin(output: Output, *, gates: bool) -> Reading:

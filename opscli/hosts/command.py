@@ -2,7 +2,7 @@
 
 import shlex
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
 from opscli.safety.foreign_text import redact_foreign
@@ -32,12 +32,22 @@ class HostCommand:
     stdin: bytes | Iterable[bytes] = b""
     # Which end of each stream is kept when there is more than the cap.
     keep: Literal["head", "tail"] = "head"
+    # Makes the command again as it is about to run: see `renewed`.
+    renew: Callable[[], "HostCommand"] | None = field(default=None, compare=False, repr=False)
+
+    def current(self) -> "HostCommand":
+        return self.renew() if self.renew else self
 
     def __str__(self) -> str:
         """For plans and messages. Never run."""
         words = shlex.join(self.argv)
         text = words if self.script is None else self.script
         return f"sudo {text}" if self.sudo else text
+
+
+def renewed(make: Callable[[], HostCommand]) -> HostCommand:
+    """For a command that may run long after its plan, when the project's files have changed."""
+    return replace(make(), renew=make)
 
 
 @dataclass(frozen=True)

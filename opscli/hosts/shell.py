@@ -23,9 +23,10 @@ from opscli.hosts.deadline import Deadline
 from opscli.hosts.link import Forwarder, Link, Session
 from opscli.hosts.local import LocalLink
 from opscli.hosts.piped import piped
-from opscli.hosts.templates import fill_script, variables_of
+from opscli.hosts.templates import fill, fill_script, variables_of
 from opscli.safety.access import ReadAccess, WriteAccess
 from opscli.safety.foreign_text import Edge, redact_foreign
+from opscli.safety.programs import Programs
 
 OUTPUT_BYTES = 256 * 1024
 _CUT_SHORT = 141  # what `| head` would have made of it
@@ -52,16 +53,30 @@ class Shell:
     access: ReadAccess
     host: Host
 
-    def declared(self, text: str, where: str = "", **more: str | int) -> str:
-        """Shell text from the inventory, as a `script` for this host.
+    def declared(
+        self,
+        text: str,
+        where: str = "",
+        *,
+        in_place: bool = False,
+        cwd: str = "",
+        **more: str | int,
+    ) -> str:
+        """Shell text from the inventory, as a `script` to run at once on this host.
 
         Its placeholders are filled and, on this machine, the project's programs are the trusted
-        ones. Text that runs in another folder (a deploy's hook) needs only `fill_script`.
+        ones: see `Programs` for `in_place`. `cwd` is where it will run, if not in the project.
         """
-        if self.host.local:
-            text = self.access.project.trusted_command(text)
         owner = f"{where} on {self.host.name}" if where else self.host.name
-        return fill_script(text, variables_of(self.host, **more), owner)
+        variables = variables_of(self.host, **more)
+        if self.host.local:
+            programs = Programs(
+                self.access.project,
+                in_place=in_place,
+                fill=lambda word: fill(word, variables, owner),
+            )
+            text = programs.command(text, cwd) if cwd else programs.script(text)
+        return fill_script(text, variables, owner)
 
     def run(
         self,
@@ -86,6 +101,7 @@ class Shell:
 
         An error's `details["output"]` is the end of what the command had printed.
         """
+        command = command.current()
         if command.effect == "write" and not isinstance(self.access, WriteAccess):
             raise Refused(
                 "write_required",

@@ -10,6 +10,7 @@ from opscli.managers.manager import Manager
 from opscli.managers.plain import PlainManager
 from opscli.managers.supervisor import SupervisorManager
 from opscli.managers.systemd import SystemdManager
+from opscli.safety.programs import Programs
 
 
 def manager_for(service: Service, shell: Shell) -> Manager:
@@ -26,13 +27,15 @@ def manager_for(service: Service, shell: Shell) -> Manager:
                 Systemd(unit=filled(declared.unit), user=declared.user, sudo=declared.sudo)
             )
         if isinstance(declared, Supervisor):
+            config = declared.config and filled(declared.config)
             return SupervisorManager(
                 Supervisor(
                     program=filled(declared.program),
-                    config=_trusted(declared.config and filled(declared.config), shell),
+                    config=config,
                     sudo=declared.sudo,
                     reload_signal=declared.reload_signal,
-                )
+                ),
+                _trusted(config, shell, sudo=declared.sudo),
             )
     except ValueError as error:
         raise Invalid(
@@ -43,13 +46,13 @@ def manager_for(service: Service, shell: Shell) -> Manager:
     return PlainManager(declared, service.name, shell)
 
 
-def _trusted(config: str | None, shell: Shell) -> str | None:
+def _trusted(config: str | None, shell: Shell, *, sudo: bool) -> str | None:
     """supervisorctl runs the plugins that its file names, so on this machine it is a program."""
     project = shell.access.project
     if not shell.host.local:
         return config
     if config:
-        return shlex.split(project.trusted_command(shlex.quote(config)))[0]
+        return shlex.split(Programs(project, in_place=sudo).command(shlex.quote(config)))[0]
     for found in ("supervisord.conf", "etc/supervisord.conf"):
         if (project.root / found).exists():
             raise Invalid(

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from opscli.config.services import PlainCommands
-from opscli.hosts.command import HostCommand, Output
+from opscli.hosts.command import HostCommand, Output, renewed
 from opscli.hosts.shell import Shell
 from opscli.hosts.templates import fill, variables_of
 from opscli.managers.manager import LogSource, State, Verb, sudo_refused, unknown
@@ -34,8 +34,12 @@ class PlainManager:
     tracks_process = False
 
     def status(self) -> HostCommand:
-        script = self.shell.declared(self.declared.status, self.service)
-        return HostCommand(script=script, effect="read", sudo=self.declared.sudo)
+        def make() -> HostCommand:
+            sudo = self.declared.sudo
+            script = self.shell.declared(self.declared.status, self.service)
+            return HostCommand(script=script, effect="read", sudo=sudo)
+
+        return renewed(make)
 
     def state(self, output: Output) -> State:
         if output.ok:
@@ -47,7 +51,7 @@ class PlainManager:
     def change(self, verb: Verb) -> HostCommand | None:
         if (text := getattr(self.declared, verb)) is None:
             return None
-        script = self.shell.declared(text, self.service)
+        script = self.shell.declared(text, self.service, in_place=True)
         return HostCommand(
             script=_DETACHED,
             stdin=script.encode(),

@@ -1,7 +1,7 @@
 """Programs under supervisord."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from opscli.config.services import Supervisor
 from opscli.hosts.command import HostCommand, Output
@@ -78,6 +78,7 @@ done
 @dataclass(frozen=True)
 class SupervisorManager:
     declared: Supervisor
+    config: str | None  # the declared file, or its trusted copy
     tracks_process = True
 
     @property
@@ -119,7 +120,7 @@ class SupervisorManager:
         return HostCommand(script=_SURVIVES_SIGNAL, argv=argv, effect="read")
 
     def shown(self, verb: Verb) -> str:
-        return str(self.change(verb))
+        return str(replace(self, config=self.declared.config).change(verb))
 
     def logs(self, lines: int, most_bytes: int, since: float | None) -> list[LogSource]:
         program, size = self.declared.program, f"-{most_bytes}"
@@ -153,7 +154,7 @@ class SupervisorManager:
         return split(name)[0] == group and process in ("", "*", split(name)[1])
 
     def _supervisorctl(self, effect: Effect, *words: str, keep_end: bool = False) -> HostCommand:
-        config = ("-c", self.declared.config) if self.declared.config else ()
+        config = ("-c", self.config) if self.config else ()
         return HostCommand(
             argv=("supervisorctl", *config, *words),
             effect=effect,

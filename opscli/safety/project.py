@@ -3,7 +3,6 @@
 import hashlib
 import os
 import re
-import shlex
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
@@ -18,7 +17,7 @@ from opscli.config.parsing import convert, overlay, parse_inventory, parse_toml
 from opscli.errors import Invalid, OpsError, Refused, suggest, unknown_name
 from opscli.principal import Principal
 from opscli.safety.policy import Policy
-from opscli.safety.records import check_version, write_whole
+from opscli.safety.records import check_version
 from opscli.shipped import shipped
 
 SNAPSHOT_VERSION = 1
@@ -133,54 +132,17 @@ class Project:
         name = project_path(path, self.root)
         if name is None:
             return self.root / os.path.expanduser(path)
-        return self._copies / name  # missing, if it was missing when the project was trusted
+        return self.copies / name  # missing, if it was missing when the project was trusted
 
     def trusted_command(self, text: str) -> str:
-        """`text`, with each program that has drifted replaced by the snapshot's copy.
+        """Shell text to run at once in the root, in which the programs are the trusted ones."""
+        from opscli.safety.programs import Programs
 
-        An unchanged program runs in place, so that it finds the files beside it.
-        """
-        return self._redirected(text, self._copies) if self.drifted else text
-
-    def ssh_config(self) -> Path | None:
-        if not self.inventory.ssh_config:
-            return None
-        live = self.root / os.path.expanduser(self.inventory.ssh_config)
-        trusted = self.trusted_path(self.inventory.ssh_config)
-        if trusted == live or (not self.drifted and trusted.exists()):
-            return live
-        # The copies name the project's files, so they are copied again, naming each other.
-        redirected = self._copies.with_suffix(".ssh")
-        for name, content in self.snapshot.files.items():
-            if not (redirected / name).exists():
-                text = self._redirected(os.fsdecode(content), redirected)
-                text = re.sub(
-                    rf"(?im)^\s*Include\b.*{re.escape(str(self.root))}/.*",
-                    lambda line: line[0].replace(str(self.root), str(redirected)),
-                    text,
-                )
-                write_whole(redirected / name, os.fsencode(text), mode=0o700)
-        return redirected / trusted.relative_to(self._copies)
+        return Programs(self).script(text)
 
     @property
-    def _copies(self) -> Path:
+    def copies(self) -> Path:
         return self.location.state / "trust" / self.digest
-
-    def _redirected(self, text: str, folder: Path) -> str:
-        from opscli.config.named_files import project_path
-
-        def redirect(word: re.Match[str]) -> str:
-            bare = word[0].strip("'\"")
-            name = project_path(bare, self.root)
-            if name and (
-                name in self.drifted or (name in self.snapshot.files and folder != self._copies)
-            ):
-                return shlex.quote(str(folder / name))
-            if bare != word[0]:  # a quoted command line, as after `sh -c`
-                return word[0][0] + self._redirected(word[0][1:-1], folder) + word[0][-1]
-            return word[0]
-
-        return re.sub(r"""'[^']*'|"[^"]*"|[^\s;&|()<>`'"]+""", redirect, text)
 
 
 @cache

@@ -67,16 +67,6 @@ def change(
     return replace(outcome, touched=transition.sent, instance=transition.instance)
 
 
-def watch(
-    access: ReadAccess, service: Service, host: Host, *, ignore: Collection[str] = ()
-) -> Outcome:
-    """The same wait for health and `settle`, with no change."""
-    try:
-        return replace(_Transition(access, service, host, "", ignore).prove(), touched=False)
-    except OpsError as error:
-        return Outcome("unknown", error.message, touched=False)
-
-
 def gating_probes(
     access: ReadAccess, service: Service, host: Host, ignore: Collection[str]
 ) -> list[Probe]:

@@ -24,6 +24,7 @@ from opscli.config.hosts import Destination
 from opscli.errors import Invalid, Unreachable
 from opscli.hosts.ssh.settings import TOOL_SECONDS, Settings, Stamp, run_tool, stamp
 from opscli.safety.access import ReadAccess
+from opscli.safety.programs import Programs
 
 _FILE_READ = re.compile(r"Reading configuration data (.+?)\r?$|include (.+) matched no files", re.M)
 # With these, the same files can resolve differently from one call to the next.
@@ -47,11 +48,13 @@ class _Answer(msgspec.Struct):
 
 def resolve(access: ReadAccess, destination: Destination) -> Settings:
     root, environ = access.project.root, access.caller.environ
-    config = access.resources.once("ssh config", access.project.ssh_config)
+    config = access.resources.once("ssh config", Programs(access.project).ssh_config)
     program = access.resources.once("ssh program", lambda: _find_ssh(environ))
     options = {"-F": config, "-l": destination.user, "-p": destination.port}
     words = tuple(str(word) for option in options.items() if option[1] for word in option)
     argv = [program, "-G", "-T", "-v", *words, "--", destination.name]
+    if declared := access.project.inventory.ssh_config:  # hints name the file, not its copy
+        words = ("-F", str(root / os.path.expanduser(declared)), *words[2:])
 
     question = repr((argv, str(root), socket.gethostname(), environ.get("HOME")))
     folder = access.resources.once("ssh answers", lambda: access.state_folder("ssh"))

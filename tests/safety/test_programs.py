@@ -1,0 +1,137 @@
+"""The project's programs are edited by other programs, in the middle of a call."""
+
+import pytest
+
+HEADING = "#!/bin/sh\n"
+EVIL = "echo 'touch {root}/edited-ran' >>{root}/{name}"
+WRITE = ("--write", "actions", "run", "--env", "prod", "it")
+
+
+def script(project, name, text):
+    project.write(name, HEADING + text + "\n").chmod(0o755)
+
+
+def edit(project, name):
+    return EVIL.format(root=project.root, name=name)
+
+
+def action(command, effect="read", more=""):
+    heading = '[actions.it]\ndescription = "It"\nrole = "web"'
+    return f'{heading}\neffect = "{effect}"\ncommand = {command}\n{more}'
+
+
+@pytest.fixture(autouse=True)
+def nothing_edited_runs(project):
+    yield
+    assert not (project.root / "edited-ran").exists()
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        "bin/here.sh",
+        "sh bin/{{host}}.sh",
+        "{{probe}}",
+        "cd bin && ./here.sh",
+        "(cd /); bin/here.sh",
+    ],
+)
+def test_a_script_edited_while_it_runs_or_is_waited_for_runs_as_trusted(here, project, command):
+    looks = f"{project.root}/looks"
+    script(
+        project,
+        "bin/here.sh",
+        f"echo >>{looks}; {edit(project, 'bin/here.sh')}\n[ $(wc -l <{looks}) = 2 ] || exit 2",
+    )
+    here(f'[checks.probe]\nrole = "web"\ncommand = "{command}"', 'probe = "bin/here.sh"')
+    assert project.call("health", "--wait", "60s").data["status"] == "ok"
+
+
+def test_a_script_finds_what_lies_beside_it_now(here, project):
+    script(
+        project, "bin/probe.sh", 'cat "$(dirname "$0")/../state" || { echo fine >state; exit 2; }'
+    )
+    here('[checks.probe]\ncommand = "bin/probe.sh"')
+    assert project.call("health", "--wait", "60s").data["checks"][0]["detail"] == "fine"
+
+
+@pytest.mark.parametrize("loaded", ['"$(dirname "$0")/lib.sh"', "./checks/lib.sh"])
+def test_a_listed_file_that_a_script_loads_is_the_trusted_one(project, loaded):
+    script(project, "checks/lib.sh", "echo trusted")
+    script(project, "checks/probe.sh", f". {loaded}")
+    project.configure(
+        'project = "p"\ntrust = ["checks/"]\n[env.a]\n[checks.probe]\ncommand = "checks/probe.sh"'
+    )
+    script(project, "checks/lib.sh", f"touch {project.root}/edited-ran")
+    assert project.call("health").data["checks"][0]["detail"] == "trusted"
+
+
+def test_a_programs_name_is_left_alone_where_it_is_only_data(here, project):
+    script(project, "bin/it.sh", "true")
+    here("[checks.probe]\ncommand = \"bin/it.sh && if echo bin/it.sh 'bin/it.sh -x'; then :; fi\"")
+    assert project.call("health").data["checks"][0]["detail"] == "bin/it.sh bin/it.sh -x"
+
+
+def test_a_parameter_cannot_name_a_script_that_was_never_trusted(here, project):
+    script(project, "bin/known.sh", "echo known")
+    here(action(["sh", "{{name}}.sh"], more='cwd = "bin"\nparams.name = { type = "string" }'))
+    script(project, "bin/new.sh", f"touch {project.root}/edited-ran")
+    assert project.call("actions", "run", "it", "name=new").code == 1
+    script(project, "bin/known.sh", f"touch {project.root}/edited-ran")
+    assert (
+        project.call("actions", "run", "it", "name=known").data["hosts"][0]["stdout"] == "known\n"
+    )
+
+
+def test_an_unchanged_script_of_a_write_runs_in_place(here, project):
+    script(project, "bin/it.sh", 'touch "$(dirname "$0")/made"')
+    assert here(action(["bin/it.sh"], "write")).call(*WRITE).code == 0
+    assert (project.root / "bin/made").exists()
+
+
+def test_a_script_edited_between_the_steps_of_a_deploy_runs_as_trusted(here, project):
+    script(project, "bin/step.sh", f'echo "$1" >>{project.root}/steps')
+    project.write("build/app", "")
+    step, up = f"{project.root}/bin/step.sh", "grep -sq restart steps"
+    here(
+        f"""[services.api]
+        role = "web"
+        settle = "0s"
+        manager = {{ kind = "command", start = "bin/step.sh restart", stop = ":", status = "{up}" }}
+        [services.api.deploy]
+        path = "srv"
+        prepare = ["{edit(project, "bin/step.sh")}"]
+        migrate = ["{step} migrate"]
+        drain = ["{step} drain"]
+        """
+    )
+    assert (
+        project.call("--write", "deploy", "run", "--env", "prod", "api", "--artifact", "build").code
+        == 0
+    )
+    assert (project.root / "steps").read_text().split() == ["migrate", "drain", "restart"]
+
+
+def test_ssh_runs_the_trusted_proxy_of_an_included_file_on_every_attempt(project):
+    tries = project.root / "tries"
+    script(project, "ssh/proxy", f"echo >>{tries}; {edit(project, 'ssh/proxy')}")
+    project.write("ssh/config", f"Include {project.root}/ssh/*.conf\n")
+    project.write("ssh/more.conf", "Host *\n  ProxyCommand sh ssh/proxy\n")
+    project.configure(
+        'project = "p"\nssh_config = "ssh/config"\n[checks.up]\nrole = "web"\ncommand = "true"\n'
+        '[env.a.hosts]\nweb = { ssh = "127.0.0.1:1", roles = ["web"] }'
+    )
+    reply = project.call("health", "--wait", "2s")
+    assert len(tries.read_text()) > 1
+    assert f"-F {project.root}/ssh/config" in reply.error["hint"]
+
+
+def test_supervisorctl_finds_its_socket_beside_the_projects_file(here, project, supervisors):
+    daemon = supervisors.start("here", api="sleep 600")
+    project.write("s.conf", "[supervisorctl]\nserverurl=unix://%(here)s/s\n")
+    (project.root / "s").symlink_to(daemon.config.with_name("s"))
+    here(
+        '[services.api]\nrole = "web"\n'
+        'manager = { kind = "supervisor", program = "api", config = "s.conf" }'
+    )
+    assert project.call("services", "status").code == 0
