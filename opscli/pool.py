@@ -22,7 +22,7 @@ class Pool(Generic[Connection]):
     def __init__(self) -> None:
         self._idle: dict[Hashable, tuple[Connection, float]] = {}
         self._lock = threading.Lock()
-        _pools.append(self)
+        register(self)
 
     def take(self, key: Hashable) -> Connection | None:
         """The taker owns the connection, and checks that it still works."""
@@ -54,6 +54,14 @@ class _Sweepable(Protocol):
 
 _pools: list[_Sweepable] = []
 _keeping = threading.Event()
+
+
+def register(pool: _Sweepable) -> None:
+    _pools.append(pool)
+
+
+def is_keeping() -> bool:
+    return _keeping.is_set()
 
 
 def close_idle(seconds: float = 0) -> None:

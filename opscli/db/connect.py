@@ -1,24 +1,20 @@
 """Opens sessions: `with reader(access, database) as session`, and `writer` likewise."""
 
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from collections.abc import Iterator
+from contextlib import closing, contextmanager, suppress
 from functools import partial
-from time import monotonic
-from typing import TYPE_CHECKING
+from typing import cast
 
 from opscli.config.databases import Database
-from opscli.db.engines.link import Link, Login, Mode
+from opscli.db.engines.give_way import giving_way
+from opscli.db.engines.link import LockWait, Login, ServerLink
 from opscli.db.engines.transaction import Transaction, WriteTransaction
+from opscli.db.opening import Opening
 from opscli.db.session import Session, WriteSession
-from opscli.errors import OpsError, Unreachable
-from opscli.pool import Pool
+from opscli.errors import OpsError
 from opscli.safety.access import ReadAccess, WriteAccess
 
-if TYPE_CHECKING:
-    from opscli.hosts.tunnel import Tunnel
-
-_RETRIES = 3
-_kept: Pool[Link] = Pool()
+_BLOCKER_SECONDS = 3.0
 
 
 @contextmanager
@@ -28,15 +24,18 @@ def reader(
     """A read-only session, for one thread. Sessions that follow each other share a connection."""
     access.require_read()
     login = _login(access, database, writes=False)
-    seconds = timeout or access.limits.timeout
-    spare = access.resources.once(("database", login), partial(_spare_links, access, login))
-    link = _resumed(spare, login, seconds) or _begun(access, login, "read", seconds)
-    try:
-        with _placed_hints(access, database):
-            yield Transaction(database, link, seconds)
-    finally:
-        if link.reset():
-            spare.append(link)
+    gives_way = access.command.exports and database.engine != "sqlite"
+    with (
+        _placed_hints(access, database),
+        closing(Opening(access, login, "read", timeout or access.limits.timeout)) as opening,
+    ):
+        link = opening.link(with_twin=gives_way)
+        session = Transaction(database, link, opening.seconds_left, access.warn)
+        if gives_way:
+            lock_wait = access.policy.ceilings.lock_wait
+            session.watch = partial(giving_way, cast(ServerLink, link), lock_wait, access.warn)
+        with opening.serving(session):
+            yield session
 
 
 @contextmanager
@@ -56,13 +55,19 @@ def writer(
     access.require_read()
     seconds = timeout or access.limits.timeout
     login = _login(access, database, writes=True)
-    link = _begun(access, login, "write" if transaction else "autocommit", seconds)
-    try:
-        with _placed_hints(access, database):
-            yield WriteTransaction(database, link, seconds)
-    finally:
-        link.reset()
-        link.close()
+    with (
+        _placed_hints(access, database),
+        _named_blockers(access, database),
+        closing(
+            Opening(access, login, "write" if transaction else "autocommit", seconds)
+        ) as opening,
+    ):
+        # MySQL needs a second connection to time a write, and either url may lead to it.
+        link = opening.link(with_twin=database.engine in ("mysql", "mariadb"))
+        session = WriteTransaction(database, link, opening.seconds_left, access.warn)
+        session.autocommit = not transaction
+        with opening.serving(session):
+            yield session
 
 
 def place_of(access: ReadAccess, database: Database) -> str:
@@ -109,104 +114,17 @@ def _login(access: ReadAccess, database: Database, *, writes: bool) -> Login:
     )
 
 
-def _spare_links(access: ReadAccess, login: Login) -> list[Link]:
-    spare: list[Link] = []
-
-    def hand_back() -> None:
-        for link in spare:
-            if login.address.engine == "sqlite":
-                link.close()  # the file may be replaced before the next call
-            else:
-                _kept.release(login, link)
-
-    access.resources.closing.callback(hand_back)
-    return spare
-
-
-def _resumed(spare: list[Link], login: Login, seconds: float) -> Link | None:
+@contextmanager
+def _named_blockers(access: ReadAccess, database: Database) -> Iterator[None]:
+    """Goes outside the write's session, whose own locks must not wait for the lookup."""
     try:
-        link: Link | None = spare.pop()
-    except IndexError:
-        link = _kept.take(login)
-    if link:
-        account = link.account
-        try:
-            # A connection that a firewall dropped is silent, and must not use up the timeout.
-            link.begin("read", seconds, monotonic() + min(_login_time(seconds), 2))
-        except BaseException as error:
-            link.close()
-            if not isinstance(error, OpsError):
-                raise
-            return None
-        if link.account != account:
-            link.close()
-            return None
-    return link
+        yield
+    except LockWait as error:
+        from opscli.db.activity.blockers import blockers_of
 
-
-def _begun(access: ReadAccess, login: Login, mode: Mode, seconds: float) -> Link:
-    link = _connected(access, login, mode, seconds)
-    try:
-        link.begin(mode, seconds, monotonic() + _login_time(seconds))
-    except BaseException:
-        link.close()
+        if access.policy.decide_read("db.activity", [database.name]).verdict == "allow":
+            with suppress(OpsError), reader(access, database, timeout=_BLOCKER_SECONDS) as session:
+                if found := blockers_of(session, error.sql, error.seconds):
+                    error.details["blockers"], sentence = found
+                    error.message = error.message.replace(LockWait.UNNAMED, sentence)
         raise
-    return link
-
-
-def _connected(access: ReadAccess, login: Login, mode: Mode, seconds: float) -> Link:
-    access.display.debug("connecting", database=login.name, address=str(login.address))
-    if login.address.engine == "sqlite":
-        from opscli.db.engines.sqlite import SqliteLink
-
-        return SqliteLink(login, mode)
-    with ExitStack() as on_failure:
-        tunnel = None
-        if login.via:
-            from opscli.hosts.tunnel import open_tunnel
-
-            address = login.address
-            tunnel = open_tunnel(
-                access, login.via, address.host, address.port, _login_time(seconds)
-            )
-            on_failure.callback(tunnel.close)
-        link = _patiently(lambda: _driver(login)(login, tunnel, monotonic() + _login_time(seconds)))
-        on_failure.pop_all()
-        return link
-
-
-def _driver(login: Login) -> Callable[[Login, "Tunnel | None", float], Link]:
-    if login.address.engine == "postgresql":
-        from opscli.db.engines.postgresql import PostgresqlLink
-
-        return PostgresqlLink
-    from opscli.db.engines.mysql import MysqlLink
-
-    return MysqlLink
-
-
-def _patiently(connect: Callable[[], Link]) -> Link:
-    """Tries again where the server is full or starting. A dead one fails at once."""
-
-    def busy(error: BaseException) -> bool:
-        return isinstance(error, Unreachable) and error.code == "database_busy"
-
-    try:
-        return connect()
-    except Unreachable as error:
-        if not busy(error):
-            raise
-    # Imported only now, because it costs more than a connection.
-    from tenacity import Retrying, retry_if_exception, stop_after_attempt, wait_exponential
-
-    return Retrying(
-        retry=retry_if_exception(busy),
-        stop=stop_after_attempt(_RETRIES),
-        wait=wait_exponential(multiplier=0.1),
-        reraise=True,
-    )(connect)
-
-
-def _login_time(seconds: float) -> float:
-    """A second at least, so that a very short --timeout is about the query."""
-    return min(max(seconds, 1), 10)

@@ -1,8 +1,9 @@
 """What an open database offers, whatever its engine. `db.connect` opens one.
 
 Every method raises OpsError and nothing else: `SqlError` when the server rejects a statement,
-LimitReached (`timeout`, `row_too_large`) and Unreachable (`connection_lost`). A read session
-stays usable after a SqlError. Ctrl-C stops the statement on the server, then propagates.
+LimitReached (`timeout`, `row_too_large`, `result_cut`), Unreachable (`connection_lost`) and, in a
+write, Refused (`lock_wait`, `read_only_server`). A read session stays usable after a SqlError.
+Ctrl-C stops the statement on the server, then propagates.
 """
 
 from collections.abc import Iterator, Mapping, Sequence
@@ -30,6 +31,10 @@ Row = Sequence[Cell]
 Kind = Literal["text", "integer", "decimal", "float", "boolean", "binary", "dynamic"]
 
 ROW_BYTES = 8_000_000
+UNCONFIRMED_ROLLBACK = (
+    "No COMMIT was sent, so nothing takes effect. The server has not confirmed a rollback: "
+    "it may hold the locks until the timeout and 5 s more have passed"
+)
 _DENIED = ("1044", "1142", "1143", "1227", "1370", "42501")
 
 
@@ -110,7 +115,7 @@ class Session(Protocol):
 
     @property
     def raw(self) -> Any:
-        """The driver's connection, for reflection. Never commit, roll back or close it."""
+        """The driver's connection, for reflection. Use it at once; never commit or close it."""
 
     def fetch(
         self, statement: Sql, params: Params | None = None, *, timeout: float | None = None
@@ -141,6 +146,8 @@ class Session(Protocol):
 
 class WriteSession(Session, Protocol):
     """One transaction that can write. Leaving its block without `commit` rolls it back."""
+
+    rollback_confirmed: bool  # the server itself answered `rollback`
 
     def execute(
         self, statement: Sql, params: Params | None = None, *, timeout: float | None = None

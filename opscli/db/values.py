@@ -54,6 +54,16 @@ def typed(columns: Sequence[Column], rows: Iterable[Row]) -> list[tuple[Cell, ..
     return list(map(tuple, _converted(columns, rows, _TYPED)))
 
 
+def legible(rows: list[tuple[Cell, ...]]) -> list[tuple[Cell, ...]]:
+    """Text that is not UTF-8 as str, with each stray byte escaped: for names and definitions."""
+    return [
+        tuple(c.decode(errors="backslashreplace") if type(c) is InvalidText else c for c in row)
+        if InvalidText in map(type, row)
+        else row
+        for row in rows
+    ]
+
+
 def shown(columns: Sequence[Column], rows: Iterable[Row]) -> list[list[Any]]:
     """JSON values. Whatever a reader's doubles would round is a string."""
     return [

@@ -1,5 +1,4 @@
 import os
-import shutil
 import socket
 import subprocess
 import threading
@@ -14,11 +13,7 @@ from tests.support.databases import (
     SERVER_ENGINES,
     ScratchDatabase,
     Server,
-    program,
     series,
-    server_folder,
-    unprivileged,
-    unused_port,
 )
 from tests.support.waiting import eventually
 
@@ -145,30 +140,6 @@ def test_each_tls_mode_checks_what_it_says(project, secured, engine):
 def test_required_tls_never_falls_back_to_plain_text(project, database):
     reply = select(project, database.inventory() + 'tls = { mode = "require" }')
     assert (reply.code, reply.error["code"]) == (4, "tls_failed")
-
-
-@pytest.fixture
-def pgbouncer(database):
-    """The port of a pooler in transaction mode with one server connection."""
-    folder, port = server_folder(), unused_port()
-    (folder / "users").write_text(f'"{ADMIN}" "{PASSWORD}"\n')
-    (folder / "ini").write_text(
-        f"[databases]\n* = host=127.0.0.1 port={database.server.port}\n"
-        f"[pgbouncer]\nlisten_addr = 127.0.0.1\nlisten_port = {port}\nunix_socket_dir =\n"
-        "auth_type = scram-sha-256\nauth_file = users\n"
-        "pool_mode = transaction\ndefault_pool_size = 1\n"
-    )
-    process = subprocess.Popen([program("pgbouncer"), "-q", "ini"], cwd=folder, **unprivileged())
-
-    def listening():
-        with socket.socket() as probe:
-            return probe.connect_ex(("127.0.0.1", port)) == 0
-
-    eventually(listening)
-    yield port
-    process.kill()
-    process.wait()
-    shutil.rmtree(folder)
 
 
 @postgresql

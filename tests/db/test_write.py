@@ -8,7 +8,14 @@ import pytest
 from tests.support.databases import PASSWORD, SERVER_ENGINES, series
 from tests.support.waiting import eventually
 
-POLICY = '[ceilings]\nwrite_rows = 50\n[read]\nallow = ["*"]\n[write]\ndefault = "ask"\n'
+POLICY = """[ceilings]
+write_rows = 50
+lock_wait = "60s"
+[read]
+allow = ["*"]
+[write]
+default = "ask"
+"""
 servers = pytest.mark.parametrize("engine", SERVER_ENGINES)
 mysql_family = pytest.mark.parametrize("engine", ["mysql", "mariadb"])
 WRITE = ("--write", "db", "query", "--env", "dev")

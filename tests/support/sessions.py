@@ -1,11 +1,21 @@
-"""Outside sessions that hold locks and wait for them, and accounts with few privileges."""
+"""Outside sessions that hold locks and wait for them, accounts with few privileges, a pooler."""
 
+import shutil
+import socket
+import subprocess
 import threading
 from contextlib import suppress
 
 import pytest
 
-from tests.support.databases import PASSWORD
+from tests.support.databases import (
+    ADMIN,
+    PASSWORD,
+    program,
+    server_folder,
+    unprivileged,
+    unused_port,
+)
 from tests.support.waiting import eventually
 
 
@@ -83,3 +93,44 @@ def plain_reader(database):
         database.run(f"CREATE USER {name} IDENTIFIED BY '{PASSWORD}'")
         database.run(f"GRANT SELECT ON {database.name}.* TO {name}")
     return name
+
+
+@pytest.fixture
+def pool_size():
+    return 1
+
+
+@pytest.fixture
+def pgbouncer(database, pool_size):
+    """The port of a pooler in transaction mode with `pool_size` server connections."""
+    folder, port = server_folder(), unused_port()
+    (folder / "users").write_text(f'"{ADMIN}" "{PASSWORD}"\n')
+    (folder / "ini").write_text(
+        f"[databases]\n* = host=127.0.0.1 port={database.server.port}\n"
+        f"[pgbouncer]\nlisten_addr = 127.0.0.1\nlisten_port = {port}\nunix_socket_dir =\n"
+        "auth_type = scram-sha-256\nauth_file = users\n"
+        f"pool_mode = transaction\ndefault_pool_size = {pool_size}\n"
+    )
+    process = subprocess.Popen([program("pgbouncer"), "-q", "ini"], cwd=folder, **unprivileged())
+
+    def listening():
+        with socket.socket() as probe:
+            return probe.connect_ex(("127.0.0.1", port)) == 0
+
+    eventually(listening)
+    yield port
+    process.kill()
+    process.wait()
+    shutil.rmtree(folder)
+
+
+# For `parametrize(*EVERY_ROUTE)`, with the `port` fixture.
+EVERY_ROUTE = (
+    ("engine", "pooled", "pool_size"),
+    [("mysql", False, 0), ("mariadb", False, 0), ("postgresql", False, 0), ("postgresql", True, 4)],
+)
+
+
+@pytest.fixture
+def port(request, database, pooled, pool_size):
+    return request.getfixturevalue("pgbouncer") if pooled else database.server.port

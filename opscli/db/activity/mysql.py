@@ -183,6 +183,16 @@ def _add_metadata_locks(session: Session, snapshot: Snapshot) -> None:
             client.waiting = f"metadata lock on {lock.name if on_table else lock.kind.lower()}"
 
 
+def table_locks(session: Session) -> list[tuple[int, str]]:
+    """Each session, with the tables that it has locked, where the server records that."""
+    locks = [MetadataLock(*row) for row in _permitted(session, _METADATA_LOCKS) or ()]
+    return [
+        (lock.owner, lock.name.partition(".")[2])
+        for lock in locks
+        if lock.granted and lock.kind == "TABLE" and not lock.name.startswith("performance_schema.")
+    ]
+
+
 def add_replication(session: Session, snapshot: Snapshot) -> None:
     if session.engine == "mariadb":
         sql = "SHOW ALL SLAVES STATUS"

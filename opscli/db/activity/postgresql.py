@@ -35,6 +35,10 @@ _CLIENTS = f"""
 _PREPARED = """
     SELECT gid, owner, database, extract(epoch FROM clock_timestamp() - prepared)
     FROM pg_prepared_xacts ORDER BY prepared"""
+_TABLE_LOCKS = f"""
+    SELECT DISTINCT coalesce(pid, {PREPARED}), relname
+    FROM pg_locks JOIN pg_class c ON c.oid = relation JOIN pg_database d ON d.oid = database
+    WHERE granted AND datname = current_database() AND pid IS DISTINCT FROM pg_backend_pid()"""
 _SIGHT = (
     "SELECT pg_has_role('pg_read_all_stats', 'USAGE'), current_setting('track_activities')::bool"
 )
@@ -107,6 +111,11 @@ def sessions(session: Session) -> Snapshot:
     if not tracked:
         snapshot.gaps.append(Gap("statements", "Set track_activities = on on the server"))
     return snapshot
+
+
+def table_locks(session: Session) -> list[tuple[int, str]]:
+    """Each session, with the tables and indexes of this database that it has locked."""
+    return session.fetch(_TABLE_LOCKS)
 
 
 def add_replication(session: Session, snapshot: Snapshot) -> None:

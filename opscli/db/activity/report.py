@@ -39,10 +39,10 @@ def look(session: Session) -> Snapshot:
     for holder in {holder for client in clients.values() for holder in client.blocked_by}:
         clients.setdefault(holder, Client(id=holder))
     unexplained = [c for c in clients.values() if c.waiting and not c.blocked_by]
-    free = [c for c in clients.values() if _is_free(c) and _age(c) is not None]
+    free = [c for c in clients.values() if _is_free(c) and age_of(c) is not None]
     for client in unexplained:
         # Whoever holds the lock took it before the wait began. These clocks tick in seconds.
-        older = {c.id for c in free if (_age(c) or 0) + 1 >= (client.seconds or 0)}
+        older = {c.id for c in free if (age_of(c) or 0) + 1 >= (client.seconds or 0)}
         client.suspects = client.suspects or older
     if unexplained and not any(gap.hides_blocking for gap in snapshot.gaps):
         what = f"what blocks {listed(str(client.id) for client in unexplained)}"
@@ -79,7 +79,7 @@ def _is_free(client: Client) -> bool:
     return not (client.waiting or client.blocked_by)
 
 
-def _age(client: Client) -> float | None:
+def age_of(client: Client) -> float | None:
     """How long it has been at work, or None if it is not."""
     if client.transaction_seconds is None and client.state == "active":
         return client.seconds or 0
@@ -95,9 +95,9 @@ def _report(access: ReadAccess, database: str, snapshot: Snapshot) -> Result:
 
     def rank(client: Client) -> tuple[object, ...]:
         marks = (client.id in holders, client.id in suspects, bool(client.waiting))
-        return -reach.get(client.id, 0), [not mark for mark in marks], -(_age(client) or 0)
+        return -reach.get(client.id, 0), [not mark for mark in marks], -(age_of(client) or 0)
 
-    busy = [c for c in clients.values() if c.id in holders or c.waiting or _age(c) is not None]
+    busy = [c for c in clients.values() if c.id in holders or c.waiting or age_of(c) is not None]
     busy.sort(key=rank)
     rows = [
         described(access, c, len(blocked_through(clients, c.id)) if c.id in holders else 0)

@@ -9,7 +9,7 @@ from typing import Any, Literal, Protocol, Self
 from opscli.config.databases import Address
 from opscli.db.lexer import Dialect
 from opscli.db.session import ROW_BYTES, Stream
-from opscli.errors import BadCredentials, LimitReached, OpsError, Unreachable
+from opscli.errors import BadCredentials, LimitReached, OpsError, Refused, Unreachable
 from opscli.units import Duration, Size
 
 Mode = Literal["read", "write", "autocommit"]
@@ -20,6 +20,9 @@ CANCEL_SECONDS = 2.0
 # Reading a short remainder keeps the connection, and is quicker than cancelling.
 DRAIN_SECONDS = 0.02
 CHUNK_BYTES = 65536
+# A server ends the session of a client that neither speaks nor reads for this long. It comes on
+# top of a statement's timeout, so a dead client's locks outlast that by less than 5 s.
+SILENCE_SECONDS = 4
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -45,6 +48,7 @@ class Request:
     values: Sequence[object] = ()  # SQLite's alone: it rounds a float that is written as text
     most_rows: int | None = None
     row_bytes: int = ROW_BYTES
+    changes: bool = False  # it is one of a write's own statements
     started: float = field(default_factory=monotonic)
 
     @property
@@ -61,6 +65,13 @@ class Link(Protocol):
     schema: str | None
     # What the server applies only at login, as `begin` last saw it. A change calls for a new link.
     account: object
+    server: str  # tells the server that `begin` reached from any other
+    lock_wait: float | None  # for a write, set before `begin`: how long it may wait for a lock
+    may_twin: bool  # the ceiling on connections leaves it room for a second one
+
+    @property
+    def descriptor(self) -> int | None:
+        """The socket's, while it is open."""
 
     @property
     def raw(self) -> Any: ...
@@ -74,6 +85,12 @@ class Link(Protocol):
     def settle(self) -> None:
         """Follows every `run`. Stops an unfinished statement, if need be with the connection."""
 
+    def doubt(self) -> str | None:
+        """After `settle`, what the caller should be told. Raises if the server cut the result."""
+
+    def ping(self) -> None:
+        """Closes the link and raises, if the server does not answer."""
+
     def commit(self, seconds: float) -> None: ...
 
     def rollback(self) -> bool:
@@ -85,14 +102,39 @@ class Link(Protocol):
     def close(self) -> None: ...
 
 
+class ServerLink(Link, Protocol):
+    def twin(self, deadline: float) -> Self:
+        """A second connection to the same server."""
+
+    def sees_queue_behind(self, other: Self, sql: str, seconds: float) -> bool:
+        """Whether a session waits, for `seconds` on end, for the tables that `other` reads."""
+
+    def end(self, other: Self) -> None:
+        """Ends the session of `other` on the server."""
+
+
+class LockWait(Refused):
+    UNNAMED = "Another session holds a lock that this statement needs."
+
+    def __init__(self, seconds: float, sql: str) -> None:
+        super().__init__(
+            "lock_wait",
+            f"{self.UNNAMED} Waiting for longer than the policy's lock_wait of "
+            f"{Duration(seconds)} would queue the application behind it.",
+            "See it with `opscli db activity`, and run this again once it has ended.",
+        )
+        self.seconds, self.sql = seconds, sql
+
+
 class TimedOut(LimitReached):
     answered = False  # the server itself said that it had stopped the statement
 
     @classmethod
     def after(cls, seconds: float, *, answered: bool = False) -> Self:
+        stopped = " and was stopped" if answered else ""
         error = cls(
             "timeout",
-            f"The statement passed its limit of {Duration(seconds)} and was stopped.",
+            f"The statement passed its limit of {Duration(seconds)}{stopped}.",
             "Narrow it, check `opscli db activity` for a lock, or raise --timeout.",
         )
         error.answered = answered
@@ -105,6 +147,18 @@ def row_too_large(most: int) -> LimitReached:
         f"A single row is over {Size(most)}.",
         "Leave out the large column, or select its length or a substring.",
     )
+
+
+def read_only_server(login: Login) -> Refused:
+    return Refused(
+        "read_only_server",
+        f"{login.name} ({login.address}) is read-only: it is a replica, or was set so.",
+        "Point its url at the primary. `opscli db activity` shows a replica's source.",
+    )
+
+
+def other_server(login: Login) -> Unreachable:
+    return unreachable(login, "a second connection reached another server")
 
 
 def connection_lost(login: Login) -> Unreachable:

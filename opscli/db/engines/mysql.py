@@ -5,9 +5,9 @@ import re
 import socket
 import ssl
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, closing, contextmanager, suppress
 from time import monotonic
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Self
 
 import pymysql
 from pymysql.constants import CLIENT, COMMAND
@@ -15,26 +15,52 @@ from pymysql.constants import CLIENT, COMMAND
 from opscli.db.engines.link import (
     CANCEL_SECONDS,
     DRAIN_SECONDS,
+    GRACE_SECONDS,
+    SILENCE_SECONDS,
+    LockWait,
     Login,
     Mode,
     Request,
     TimedOut,
     connection_lost,
     login_refused,
+    other_server,
+    read_only_server,
     tls_refused,
     unreachable,
 )
 from opscli.db.engines.mysql_wire import Wire
 from opscli.db.lexer import Dialect
-from opscli.db.session import Row, SqlError, Stream
-from opscli.errors import OpsError
+from opscli.db.session import ROW_BYTES, Row, SqlError, Stream
+from opscli.errors import LimitReached, OpsError
 
 if TYPE_CHECKING:
     from opscli.hosts.tunnel import Tunnel
 
 _RESET_CONNECTION = 0x1F
 _ALL_ROWS = 2**64 - 1
-_TIMEOUTS = {"3024", "1969", "1205"}  # MySQL's, MariaDB's, and a wait for a lock
+_LOCK_TIMEOUT = "1205"
+_TIMEOUTS = {"3024", "1969", _LOCK_TIMEOUT}  # MySQL's and MariaDB's
+_READ_ONLY = {"1792", "1836", "1874"}
+_PREVENTED_BY_OPTION = "1290"
+# Warnings that stand for a wrong answer, with the limit behind each.
+_CUTS = {
+    "1139": "its limit on regular expressions",
+    "1256": "max_allowed_packet",
+    "1260": "group_concat_max_len",
+    "1301": "max_allowed_packet",
+    "1931": "max_recursive_iterations, or LIMIT ROWS EXAMINED",
+    "4040": "its limit on the depth of JSON",
+}
+_ONLY_NOTES = re.compile(r"\s*(EXPLAIN|SHOW WARNINGS)\b", re.I)
+_SERVER = "CONCAT_WS(' ', @@hostname, @@port, @@server_id)"
+# An administrator may write to a read-only server, but not in a read-only session.
+_SERVER_IS_READ_ONLY = "CONCAT(@@read_only) NOT IN ('0', 'OFF') OR @@innodb_read_only OR @@{}"
+_SETTINGS = {
+    **dict.fromkeys(("wait_timeout", "net_read_timeout", "net_write_timeout"), SILENCE_SECONDS),
+    "group_concat_max_len": f"CAST(GREATEST(@@group_concat_max_len, {ROW_BYTES}) AS UNSIGNED)",
+}
+_BACKSTOP_SECONDS = 3  # past a statement's timeout
 _DISCONNECTS = {"1053", "1927", "3169", "4031"}
 _LOGIN_ERRORS = {1044, 1045, 1130, 1226, 1698, 1820, 1862, 2059, 3118, 3159, 4151}
 _TOO_MANY_CONNECTIONS = {1040, 1203}
@@ -58,6 +84,9 @@ class _Connection(pymysql.Connection):
 class MysqlLink:
     dialect: Dialect
     schema: str | None
+    server = ""
+    lock_wait: float | None = None
+    may_twin = False
 
     def __init__(self, login: Login, tunnel: "Tunnel | None", deadline: float) -> None:
         self._login, self.tunnel = login, tunnel
@@ -65,12 +94,19 @@ class MysqlLink:
         self._wire = Wire(self._connection._sock)
         self.dialect = self._connection.dialect
         self._settings: dict[str, object] = {}
-        self._identity: Row = ()
+        self._thread = 0
+        self._backstop: tuple[MysqlLink, float] | None = None  # and when it strikes
+        self._doubt: str | None = None
+        self._sql = ""
         self._at_login: object = None
         self.account: object = None
         self._mode: Mode = "read"
         self._failed = False
         self._unread: Iterator[list[Row]] = iter(())
+
+    @property
+    def descriptor(self) -> int | None:
+        return self._connection._sock.fileno() if self._connection.open else None
 
     @property
     def raw(self) -> Any:
@@ -86,27 +122,37 @@ class MysqlLink:
                 # A reset copies the server's settings, which may have changed since that one.
                 self._wire.send(_RESET_CONNECTION, b"", deadline)
                 self._wire.reply()
-        old_name = self.dialect.engine == "mariadb" and self.dialect.version < 110100
-        # A read-only transaction alone lets DDL through, since DDL commits it first.
-        read_only = "tx_read_only" if old_name else "transaction_read_only"
-        self._settings, self._mode, self._failed = {}, mode, False
-        settings = self._limits(seconds, None) | ({read_only: 1} if mode == "read" else {})
-        self._set(settings | {"autocommit": int(mode == "autocommit")}, deadline, "NAMES utf8mb4")
+        self._mode, self._failed = mode, False
+        self._set_up(seconds, deadline, autocommit=mode == "autocommit")
         self._connection._read_timeout = seconds + CANCEL_SECONDS
         if mode != "autocommit":
             self._own(f"START TRANSACTION{' READ ONLY' if mode == 'read' else ''}", deadline)
-        facts = "SELECT @@sql_mode, DATABASE(), @@init_connect, CONNECTION_ID(), @@hostname, @@port"
-        quoting, schema, self._at_login, *self._identity = self._own(facts, deadline)[0]
+        facts = f"@@sql_mode, DATABASE(), @@init_connect, @@read_only, CONNECTION_ID(), {_SERVER}"
+        quoting, schema, self._at_login, replica, thread, server = self._own(
+            f"SELECT {facts}", deadline
+        )[0]
+        self._thread, self.server = int(str(thread)), str(server)
         if mode == "read":
             # A session keeps the global and default schema's rights that it logged in with.
             self.account = None
             with suppress(SqlError):  # a proxy may not know the statement
-                self.account = self._own("SHOW GRANTS", deadline), self._at_login
+                self.account = self._own("SHOW GRANTS", deadline), self._at_login, replica
         self.dialect = Dialect.of(self.dialect.engine, self.dialect.version, str(quoting or ""))
         self.schema = None if schema is None else str(schema)
 
+    def _set_up(self, seconds: float, deadline: float, *, autocommit: bool) -> None:
+        old_name = self.dialect.engine == "mariadb" and self.dialect.version < 110100
+        # A read-only transaction alone lets DDL through, since DDL commits it first.
+        read_only = "tx_read_only" if old_name else "transaction_read_only"
+        settings = self._limits(seconds, None) | _SETTINGS | {"autocommit": int(autocommit)}
+        settings[read_only] = 1 if self._mode == "read" else _SERVER_IS_READ_ONLY.format(read_only)
+        self._settings = {}
+        self._set(settings, deadline, "NAMES utf8mb4")
+
     def _limits(self, seconds: float, most_rows: int | None) -> dict[str, object]:
         whole = max(1, math.ceil(seconds))
+        if self.lock_wait is not None:  # MySQL, unlike MariaDB, cannot wait for less than 1 s
+            whole = max(min(whole, int(self.lock_wait)), int(self.dialect.engine == "mysql"))
         limits: dict[str, object] = {
             "lock_wait_timeout": whole,
             "innodb_lock_wait_timeout": whole,
@@ -132,6 +178,11 @@ class MysqlLink:
             return [row for batch in self._wire.reply().batches for row in batch]
 
     def run(self, request: Request) -> Stream:
+        self._sql = request.sql
+        if not _ONLY_NOTES.match(request.sql):  # another statement would clear the warnings
+            self._call_off_backstop(before=request.watchdog)
+        if request.changes and self.dialect.engine == "mysql" and not self._backstop:
+            self._set_backstop(request)
         self._set(self._limits(request.seconds, request.most_rows), request.watchdog)
         if self._failed and self._mode == "read":
             # Even refused DDL ends the transaction, outside which READ ONLY could be lifted.
@@ -167,8 +218,13 @@ class MysqlLink:
             if error.number in _DISCONNECTS:
                 self.close()
                 raise connection_lost(self._login) from error
-            if request and (error.number in _TIMEOUTS or request.expired):
+            expired = request is not None and request.expired
+            if error.number == _LOCK_TIMEOUT and self.lock_wait is not None and not expired:
+                raise LockWait(self.lock_wait, self._sql) from error
+            if request and (error.number in _TIMEOUTS or expired):
                 raise TimedOut.after(request.seconds, answered=True) from error
+            if self._mode != "read" and _says_read_only(error):
+                raise read_only_server(self._login) from error
             raise
         except OSError as error:
             if request and isinstance(error, TimeoutError):
@@ -187,20 +243,93 @@ class MysqlLink:
             self.close()
 
     def _kill(self) -> None:
-        thread, *server = self._identity
-        deadline = monotonic() + CANCEL_SECONDS
         # If this fails, the closed socket and the server's own timeout still end the statement.
-        with suppress(OpsError):
-            killer = MysqlLink(self._login, self.tunnel, deadline)
-            killer.tunnel = None  # it is only borrowed
+        with suppress(OpsError), closing(self.twin(monotonic() + CANCEL_SECONDS)) as killer:
+            killer.end(self)
+
+    def doubt(self) -> str | None:
+        doubt, self._doubt = self._doubt, None
+        count = self._wire.warnings
+        if not count or self._mode == "autocommit" or _ONLY_NOTES.match(self._sql):
+            return doubt
+        said = self._own("SHOW WARNINGS LIMIT 1024", monotonic() + SILENCE_SECONDS)
+        for _, code, _ in said:
+            if code in _CUTS:
+                raise LimitReached(
+                    "result_cut",
+                    f"The server cut a value or a result short at {_CUTS[code]}.",
+                    "Work on fewer or shorter values at a time, or have that limit raised.",
+                    server_code=code,
+                )
+        if len(said) < count:
+            return f"The server kept {len(said)} of its warnings. The rest may say it cut a value."
+        return doubt
+
+    def ping(self) -> None:
+        with self._translated(None):
+            self._wire.send(COMMAND.COM_PING, b"", monotonic() + SILENCE_SECONDS)
+            self._wire.reply()
+
+    def twin(self, deadline: float) -> Self:
+        twin = type(self)(self._login, self.tunnel, deadline)
+        twin.tunnel = None  # it is only borrowed
+        with ExitStack() as on_failure:
+            on_failure.callback(twin.close)
+            thread, server = twin._own(f"SELECT CONNECTION_ID(), {_SERVER} LIMIT 1", deadline)[0]
+            # Behind a load balancer, a session's number on another server is someone else.
+            if server != self.server:
+                raise other_server(self._login)
+            twin._thread = int(str(thread))
+            on_failure.pop_all()
+        return twin
+
+    def end(self, other: "MysqlLink") -> None:
+        with suppress(SqlError):  # it has ended already
+            self._own(f"KILL {other._thread}", monotonic() + CANCEL_SECONDS)
+        if other._backstop:
+            self.end(other._backstop[0])
+
+    def sees_queue_behind(self, other: Self, sql: str, seconds: float) -> bool:
+        """Queues as the application would: seeing others' locks would take privileges."""
+        deadline = monotonic() + seconds + SILENCE_SECONDS
+        if not self._settings:
+            self._set_up(seconds, deadline, autocommit=True)
+        try:
+            self._own(f"SELECT 1 FROM DUAL WHERE 0 AND EXISTS ({sql}\n)", deadline)
+        except SqlError as error:
+            if error.number in _TIMEOUTS:
+                waits = f"""SELECT 1 FROM information_schema.PROCESSLIST
+                    WHERE ID = {other._thread} AND STATE LIKE 'Waiting for table%'"""
+                return not self._own(waits, deadline)  # then it is in the queue too, not its cause
+        return False
+
+    def _set_backstop(self, request: Request) -> None:
+        """MySQL times only SELECT. So a second session sleeps on the server, then ends this one."""
+        if request.sql.startswith("KILL "):
+            return
+        reason = "the policy allows a single connection"
+        if self.may_twin:
             try:
-                # Behind a load balancer, that number on another server is someone else.
-                if list(killer._own("SELECT @@hostname, @@port LIMIT 1", deadline)[0]) == server:
-                    killer._own(f"KILL {thread!s}", deadline)
-            finally:
-                killer.close()
+                twin = self.twin(request.watchdog + CANCEL_SECONDS)
+            except OpsError as error:
+                reason = error.message.rstrip(".")
+            else:
+                strikes = request.started + request.seconds + _BACKSTOP_SECONDS
+                self._backstop = twin, strikes
+                kill = f"KILL IF(SLEEP({strikes - monotonic():.3f}), 0, {self._thread})"
+                with twin._translated(None):
+                    twin._wire.send(COMMAND.COM_QUERY, kill.encode(), strikes)
+                return
+        self._doubt = f"Had opscli died, MySQL would not have timed this write out: {reason}."
+
+    def _call_off_backstop(self, before: float) -> None:
+        if self._backstop and self._backstop[1] < before:
+            twin, self._backstop = self._backstop[0], None
+            with closing(twin):
+                self.end(twin)
 
     def commit(self, seconds: float) -> None:
+        self._call_off_backstop(before=monotonic() + GRACE_SECONDS)
         try:
             self._own("COMMIT", monotonic() + seconds + CANCEL_SECONDS)
         except SqlError as error:
@@ -217,7 +346,8 @@ class MysqlLink:
     def reset(self) -> bool:
         # The server rolls back at once. Its answer is read by the next `begin`, to save a wait.
         if self._connection.open and not self._wire.busy:
-            with suppress(OSError):
+            with suppress(OSError, OpsError):
+                self._call_off_backstop(before=math.inf)
                 self._wire.send(_RESET_CONNECTION, b"", monotonic() + CANCEL_SECONDS)
                 if not self._at_login:  # a reset undoes what init_connect set
                     return True
@@ -227,8 +357,15 @@ class MysqlLink:
     def close(self) -> None:
         if self._connection.open:
             self._connection.close()
+        if self._backstop:
+            self._backstop[0].close()
         if self.tunnel:
             self.tunnel.close()
+
+
+def _says_read_only(error: SqlError) -> bool:
+    by_option = error.number == _PREVENTED_BY_OPTION and "read-only" in error.message
+    return by_option or error.number in _READ_ONLY
 
 
 def _connect(login: Login, tunnel: "Tunnel | None", deadline: float) -> Any:

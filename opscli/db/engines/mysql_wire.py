@@ -55,6 +55,7 @@ class Wire:
 
     def send(self, command: int, payload: bytes, deadline: float) -> None:
         self.deadline, self.row_bytes, self.busy = deadline, ROW_BYTES, True
+        self.warnings = 0
         body = bytes([command]) + payload
         for number, start in enumerate(range(0, len(body) + 1, _FULL_PACKET)):
             part = body[start : start + _FULL_PACKET]

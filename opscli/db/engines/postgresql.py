@@ -7,8 +7,8 @@ import select
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from functools import cached_property
-from time import monotonic
-from typing import TYPE_CHECKING, Any
+from time import monotonic, sleep
+from typing import TYPE_CHECKING, Any, Self
 
 import psycopg
 from psycopg import pq
@@ -19,24 +19,27 @@ from psycopg.pq.abc import PGconn
 from opscli.db.engines.link import (
     CANCEL_SECONDS,
     DRAIN_SECONDS,
+    SILENCE_SECONDS,
+    LockWait,
     Login,
     Mode,
     Request,
     TimedOut,
     connection_lost,
     login_refused,
+    read_only_server,
     tls_refused,
     unreachable,
 )
 from opscli.db.engines.postgresql_wire import Wire, wait
-from opscli.db.lexer import Dialect
+from opscli.db.lexer import Dialect, tokenize
 from opscli.db.session import Row, SqlError, Stream
 from opscli.errors import OpsError
 
 if TYPE_CHECKING:
     from opscli.hosts.tunnel import Tunnel
 
-_CANCELLED = "57014"
+_CANCELLED, _LOCK_NOT_AVAILABLE, _READ_ONLY = "57014", "55P03", "25006"
 _NO_FILE = "/dev/null/none"  # in place of libpq's defaults under ~/.pgpass and ~/.postgresql
 _BEGIN = {"read": "BEGIN READ ONLY", "write": "BEGIN", "autocommit": "BEGIN"}
 # ALTER ROLE and ALTER DATABASE reach only the sessions that begin afterwards.
@@ -45,11 +48,24 @@ _ROLE_SETTINGS = "ARRAY(SELECT s::text FROM pg_catalog.pg_db_role_setting s)::te
 _WATCH_CLIENT = """, CASE WHEN pg_catalog.version() OPERATOR(pg_catalog.!~*) 'visual c|msvc|mingw'
     THEN pg_catalog.set_config('client_connection_check_interval', '250', true) END"""
 
+_SERVER = "pg_catalog.date_part('epoch', pg_catalog.pg_postmaster_start_time())::text"
+_SETTINGS = f"""SET LOCAL bytea_output = hex; SET LOCAL extra_float_digits = 3;
+    SET LOCAL gin_fuzzy_search_limit = 0;
+    SET LOCAL idle_in_transaction_session_timeout = '{SILENCE_SECONDS}s';
+    SET LOCAL tcp_user_timeout = '{SILENCE_SECONDS}s';"""
+# Its waiters alone are asked who blocks them, since that is costly.
+_QUEUED = """
+    SELECT 1 FROM pg_catalog.pg_locks WHERE CASE WHEN NOT granted AND locktype = 'relation'
+        THEN {process} = ANY (pg_catalog.pg_blocking_pids(pid)) END AND {identity} = '{server}'"""
+
 
 class PostgresqlLink:
     dialect: Dialect
     schema: str | None
     account: object
+    server = ""
+    lock_wait: float | None = None
+    may_twin = False
 
     def __init__(self, login: Login, tunnel: "Tunnel | None", deadline: float) -> None:
         self._login, self.tunnel = login, tunnel
@@ -59,6 +75,7 @@ class PostgresqlLink:
         self._pooled = True
         self._mode: Mode = "read"
         self._seconds = 0.0
+        self._process = 0
         self._unread: Iterator[list[Row]] = iter(())
 
     @cached_property
@@ -68,8 +85,18 @@ class PostgresqlLink:
         return connection
 
     @property
+    def descriptor(self) -> int | None:
+        return self._wire.descriptor if self._open else None
+
+    @property
+    def _unchecked_text(self) -> bool:
+        return self._pq.parameter_status(b"server_encoding") == b"SQL_ASCII"
+
+    @property
     def raw(self) -> Any:
         self._resume(self._seconds, monotonic() + CANCEL_SECONDS)
+        if self._unchecked_text:  # the driver would give bytes for all text
+            self._own("SET LOCAL client_encoding = UTF8", monotonic() + CANCEL_SECONDS)
         return self._driver
 
     def begin(self, mode: Mode, seconds: float, deadline: float) -> None:
@@ -79,31 +106,50 @@ class PostgresqlLink:
                 self._wire.reply()  # to the reset that ended the last session
         self._mode, self._seconds = mode, seconds
         version = self._pq.server_version
+        settings = f"{_SETTINGS} SET LOCAL statement_timeout = {_milliseconds(seconds)};"
+        if self.lock_wait is not None:
+            settings += f"SET LOCAL lock_timeout = {_milliseconds(self.lock_wait)};"
+        if mode == "read" and self._unchecked_text:
+            settings += "SET LOCAL client_encoding = SQL_ASCII;"  # or a stray byte is an error
         # The SELECT also takes the first snapshot, after which READ ONLY cannot be lifted.
-        quoting, schema, process, self.account, *_ = self._own(
-            f"""{_BEGIN[mode]}; SET LOCAL statement_timeout = {_milliseconds(seconds)};
-            SET LOCAL bytea_output = hex; SET LOCAL extra_float_digits = 3;
+        quoting, schema, process, server, *account = self._own(
+            f"""{_BEGIN[mode]}; {settings}
             SELECT pg_catalog.current_setting('standard_conforming_strings'),
-                pg_catalog.current_schema(), pg_catalog.pg_backend_pid(), {_ROLE_SETTINGS}
+                pg_catalog.current_schema(), pg_catalog.pg_backend_pid(), {_SERVER},
+                {_ROLE_SETTINGS}, pg_catalog.pg_is_in_recovery()
             {_WATCH_CLIENT if version >= 140000 else ""}""",
             deadline,
         )[0]
         self.dialect = Dialect.of("postgresql", version, str(quoting))
         self.schema = None if schema is None else str(schema)
-        self._pooled = process != str(self._pq.backend_pid)  # a pooler makes up its own number
+        self.server, self.account, self._process = str(server), account, int(str(process))
+        self._pooled = self._process != self._pq.backend_pid  # a pooler makes up its own number
         if mode == "autocommit":
             self._own("ROLLBACK", deadline)
-            self._seconds = 0
 
     def _resume(self, seconds: float, deadline: float) -> None:
         """No read runs outside a read-only transaction, even after an error has ended the last."""
         if self._mode == "read" and self._pq.transaction_status != TransactionStatus.INTRANS:
             self._own("ROLLBACK", deadline)
             self.begin("read", seconds, deadline)
-        scope = "SESSION" if self._mode == "autocommit" else "LOCAL"
-        if seconds != self._seconds and (scope == "LOCAL" or not self._pooled):
-            self._own(f"SET {scope} statement_timeout = {_milliseconds(seconds)}", deadline)
+        if seconds != self._seconds:
+            self._own(f"SET LOCAL statement_timeout = {_milliseconds(seconds)}", deadline)
             self._seconds = seconds
+
+    def _limit_session(self, request: Request) -> None:
+        """Outside a transaction, only the session can carry a statement's limits."""
+        lock_wait = 0
+        if self.lock_wait is not None and not _queues_no_one(request.sql, self.dialect):
+            lock_wait = _milliseconds(self.lock_wait)
+        limits = f"""SELECT pg_catalog.set_config('lock_timeout', '{lock_wait}', false),
+            pg_catalog.set_config('statement_timeout', '{_milliseconds(request.seconds)}', false)
+            {_WATCH_CLIENT.replace("true", "false") if self.dialect.version >= 140000 else ""}"""
+        if not self._pooled:
+            self._own(limits, request.watchdog)
+        elif request.changes:
+            self._wire.pin()
+            for sql in ("BEGIN", limits, "COMMIT"):
+                self._own(sql, request.watchdog)
 
     def _own(self, sql: str, deadline: float) -> list[Row]:
         with self._translated(None):
@@ -112,7 +158,10 @@ class PostgresqlLink:
 
     def run(self, request: Request) -> Stream:
         self._unread = iter(())
-        self._resume(request.seconds, request.watchdog)
+        if self._mode == "autocommit":
+            self._limit_session(request)
+        else:
+            self._resume(request.seconds, request.watchdog)
         with self._translated(request):
             self._wire.send(request.sql, request.watchdog)
             self._wire.row_bytes = request.row_bytes
@@ -134,6 +183,10 @@ class PostgresqlLink:
         except SqlError as error:
             if request and error.number == _CANCELLED and request.expired:
                 raise TimedOut.after(request.seconds, answered=True) from error
+            if error.number == _LOCK_NOT_AVAILABLE and self.lock_wait is not None:
+                raise LockWait(self.lock_wait, request.sql if request else "") from error
+            if error.number == _READ_ONLY and self._mode != "read":
+                raise read_only_server(self._login) from error
             raise
         except (OSError, psycopg.Error) as error:
             if request and isinstance(error, TimeoutError):
@@ -155,19 +208,51 @@ class PostgresqlLink:
                 _poll(cancel.poll, lambda: cancel.socket, monotonic() + CANCEL_SECONDS)
             self.close()
 
+    def doubt(self) -> None:
+        pass
+
+    def ping(self) -> None:
+        if not self._wire.pinned:
+            self._own("", monotonic() + SILENCE_SECONDS)
+
+    def twin(self, deadline: float) -> Self:
+        twin = type(self)(self._login, self.tunnel, deadline)
+        twin.tunnel = None  # it is only borrowed
+        return twin
+
+    def _queue_behind(self, other: Self) -> str:
+        return _QUEUED.format(process=other._process, identity=_SERVER, server=other.server)
+
+    def sees_queue_behind(self, other: Self, sql: str, seconds: float) -> bool:
+        if not self._own(self._queue_behind(other), monotonic() + SILENCE_SECONDS):
+            return False
+        sleep(seconds)
+        return bool(self._own(self._queue_behind(other), monotonic() + SILENCE_SECONDS))
+
+    def end(self, other: Self) -> None:
+        # Behind a pooler, a process that has finished the read soon serves someone else.
+        self._own(
+            f"""SELECT pg_catalog.pg_terminate_backend(pid) FROM pg_catalog.pg_stat_activity
+            WHERE pid = {other._process} AND application_name = 'opscli'
+                AND EXISTS ({self._queue_behind(other)})""",
+            monotonic() + SILENCE_SECONDS,
+        )
+
     def commit(self, seconds: float) -> None:
-        if self._mode == "write":
+        if self._mode == "write" or self._wire.pinned:
             self._own("COMMIT", monotonic() + seconds + CANCEL_SECONDS)
             if self._wire.tag != b"COMMIT":
                 raise SqlError.of("25P02", "The transaction had failed, and was rolled back.")
 
     def rollback(self) -> bool:
-        if self._pq.transaction_status != TransactionStatus.IDLE:
+        if self._wire.pinned:
+            self.close()
+        elif self._pq.transaction_status != TransactionStatus.IDLE:
             self._own("ROLLBACK", monotonic() + CANCEL_SECONDS)
         return True
 
     def reset(self) -> bool:
-        if self._open and not self._wire.busy:
+        if self._open and not (self._wire.busy or self._wire.pinned):
             with suppress(OpsError), self._translated(None):
                 self.rollback()
                 # Behind a pooler this would land in some other client's session. Its answer is
@@ -187,7 +272,13 @@ class PostgresqlLink:
 
 
 def _milliseconds(seconds: float) -> int:
-    return min(math.ceil(seconds * 1000), 2**31 - 1)
+    return min(max(math.ceil(seconds * 1000), 1), 2**31 - 1)  # 0 would mean no limit
+
+
+def _queues_no_one(sql: str, dialect: Dialect) -> bool:
+    """A concurrent index build waits for old transactions, and giving up leaves it invalid."""
+    words = [token.key for token in tokenize(sql, dialect)]
+    return words[0] in ("CREATE", "DROP", "REINDEX") and "CONCURRENTLY" in words
 
 
 def _poll(step: Callable[[], int], descriptor: Callable[[], int], deadline: float) -> bool:

@@ -57,14 +57,29 @@ class Wire:
         self.row_bytes = ROW_BYTES
         self.busy = False  # a reply is still to be read
         self.tag = b""
+        self.pinned = False
+
+    @property
+    def descriptor(self) -> int:
+        return self._real.fileno()
+
+    def pin(self) -> None:
+        """From now on no Sync is sent, so a pooler never lends this session to another client.
+
+        It drops the session when the connection closes. After an error, nothing more can be sent.
+        """
+        self._pq.enter_pipeline_mode()
+        self.pinned = True
 
     def send(self, sql: str, deadline: float, *, several: bool = False) -> None:
         self.deadline, self.row_bytes, self.busy = deadline, ROW_BYTES, True
-        if several:
+        if several and not self.pinned:
             self._pq.send_query(sql.encode())
         else:
             self._pq.send_query_params(sql.encode(), None)  # which takes one statement only
         self._pq.set_single_row_mode()
+        if self.pinned:
+            self._pq.send_flush_request()
         self._flush()
         self._point_at(self._fed)
 

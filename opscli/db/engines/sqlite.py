@@ -57,6 +57,10 @@ def _authorize_read(action: int, first: str | None, second: str | None, *_: obje
 class SqliteLink:
     schema: str | None = "main"
     account: object = None
+    server = ""
+    descriptor = None
+    lock_wait: float | None = None
+    may_twin = False
 
     def __init__(self, login: Login, mode: Mode) -> None:
         self._login, self._mode = login, mode
@@ -133,6 +137,9 @@ class SqliteLink:
             if mode != "autocommit":
                 run("BEGIN" if mode == "read" else "BEGIN IMMEDIATE")
             run("PRAGMA schema_version").fetchall()  # reads the header
+            if mode == "write" and self.lock_wait is not None:
+                # While a commit waits for one reader, no other can start.
+                run(f"PRAGMA busy_timeout = {int(min(seconds, self.lock_wait, 86400) * 1000)}")
             if mode == "read":
                 self._connection.setlimit(sqlite3.SQLITE_LIMIT_LENGTH, _VALUE_BYTES)
                 self._connection.set_authorizer(_authorize_read)
@@ -188,6 +195,12 @@ class SqliteLink:
         if self._open:
             self._cursor.close()
             self._cursor = self._connection.cursor()
+
+    def doubt(self) -> None:
+        pass
+
+    def ping(self) -> None:
+        pass
 
     def commit(self, seconds: float) -> None:
         try:

@@ -1,23 +1,37 @@
 """A `Session` over any engine's link."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from typing import Any
 
 from opscli.config.databases import Database, Engine
+from opscli.db.engines import own_settings
+from opscli.db.engines.heartbeat import Heartbeat
 from opscli.db.engines.link import Link, Request
 from opscli.db.lexer import Dialect
 from opscli.db.params import bind, literal
 from opscli.db.session import ROW_BYTES, Outcome, Params, Row, Sql, Stream
-from opscli.db.values import typed
+from opscli.db.values import legible, typed
 from opscli.errors import LimitReached, OpsError, OutcomeUnknown, Unreachable
+
+Batches = Iterator[list[Row]]
 
 
 class Transaction:
-    def __init__(self, database: Database, link: Link, seconds: float) -> None:
+    def __init__(
+        self,
+        database: Database,
+        link: Link,
+        seconds: float,
+        warn: Callable[[str], None] = lambda _: None,
+    ) -> None:
         self.database = database
+        self.heartbeat = Heartbeat(link, seconds)
+        # Surrounds each statement whose rows are streamed.
+        self.watch: Callable[[str], AbstractContextManager[None]] = lambda _: nullcontext()
         self._link = link
         self._seconds = seconds
+        self._warn = warn
 
     @property
     def dialect(self) -> Dialect:
@@ -38,6 +52,7 @@ class Transaction:
 
     @property
     def raw(self) -> Any:
+        self.heartbeat.stop()  # it cannot see when the driver is in use
         return self._link.raw
 
     def literal(self, value: object) -> str:
@@ -51,8 +66,10 @@ class Transaction:
     def fetch(
         self, statement: Sql, params: Params | None = None, *, timeout: float | None = None
     ) -> list[tuple[Any, ...]]:
-        with self.stream(statement, params, timeout=timeout) as stream:
-            return [row for batch in stream.batches for row in typed(stream.columns, batch)]
+        sql, values = self._rendered(statement, params)
+        with self._running(Request(sql, timeout or self._seconds, values)) as stream:
+            rows = [row for batch in stream.batches for row in typed(stream.columns, batch)]
+        return legible(rows) if self.engine == "postgresql" else rows
 
     @contextmanager
     def stream(
@@ -65,12 +82,43 @@ class Transaction:
         row_bytes: int = ROW_BYTES,
     ) -> Iterator[Stream]:
         sql, values = self._rendered(statement, params)
-        try:
-            yield self._link.run(
-                Request(sql, timeout or self._seconds, values, most_rows, row_bytes)
-            )
-        finally:
-            self._link.settle()
+        request = Request(sql, timeout or self._seconds, values, most_rows, row_bytes)
+        with (
+            self.watch(sql),
+            self._noting_own_settings(sql) as noted,
+            self._running(request) as stream,
+        ):
+            stream.batches = noted(stream.batches)
+            yield stream
+
+    @contextmanager
+    def _running(self, request: Request) -> Iterator[Stream]:
+        with self.heartbeat.paused():
+            try:
+                yield self._link.run(request)
+            finally:
+                self._link.settle()
+            if doubt := self._link.doubt():
+                self._warn(doubt)
+
+    @contextmanager
+    def _noting_own_settings(self, sql: str) -> Iterator[Callable[[Batches], Batches]]:
+        if self.engine == "sqlite" or not own_settings.asks_for_settings(sql):
+            yield lambda batches: batches
+            return
+        names = own_settings.named_in(self, sql, ())
+
+        def noted(batches: Batches) -> Batches:
+            for batch in batches:
+                names.update(own_settings.named_in(self, "", batch))
+                yield batch
+
+        yield noted
+        if names:
+            values = []
+            with suppress(OpsError):  # a result that was left unread may have ended the session
+                values = own_settings.servers_values(self, names)
+            self._warn(own_settings.warning(names, values))
 
     def _rendered(self, statement: Sql, params: Params | None) -> tuple[str, Sequence[object]]:
         if isinstance(statement, str):
@@ -81,6 +129,9 @@ class Transaction:
 
 
 class WriteTransaction(Transaction):
+    autocommit = False
+    rollback_confirmed = False
+
     def execute(
         self, statement: Sql, params: Params | None = None, *, timeout: float | None = None
     ) -> int:
@@ -96,7 +147,8 @@ class WriteTransaction(Transaction):
     ) -> Outcome:
         rows: list[Row] = []
         truncated = False
-        with self.stream(statement, params, timeout=timeout) as stream:
+        sql, values = self._rendered(statement, params)
+        with self._running(Request(sql, timeout or self._seconds, values, changes=True)) as stream:
             for batch in stream.batches:
                 truncated = keep_bytes <= 0
                 if not truncated:
@@ -107,6 +159,9 @@ class WriteTransaction(Transaction):
         return Outcome(stream.affected, stream.changed, stream.columns, rows, truncated, warnings)
 
     def commit(self) -> None:
+        self.heartbeat.stop()
+        if self.heartbeat.was_silent and not self.autocommit:
+            self._link.ping()  # a session found dead now is known not to have committed
         try:
             self._link.commit(self._seconds)
         except (Unreachable, LimitReached, KeyboardInterrupt) as error:
@@ -118,11 +173,14 @@ class WriteTransaction(Transaction):
             ) from error
 
     def rollback(self) -> bool:
+        self.heartbeat.stop()
         try:
-            return self._link.rollback()
+            whole = self._link.rollback()
         except OpsError:
-            self._link.close()  # the server rolls back for a client that has gone
+            self._link.close()
             return True
+        self.rollback_confirmed = True
+        return whole
 
 
 def _weight(row: Row) -> int:

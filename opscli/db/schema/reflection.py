@@ -59,9 +59,8 @@ def constraints_of(session: Session, table: Table) -> dict[str, Any]:
 @contextmanager
 def _inspector(session: Session) -> Iterator[Inspector]:
     options = {"use_native_hstore": False} if session.engine == "postgresql" else {}
-    borrowed = _Borrowed(session.raw)
     engine = create_engine(
-        _URLS[session.engine], creator=lambda: borrowed, poolclass=NullPool, **options
+        _URLS[session.engine], creator=lambda: _Borrowed(session.raw), poolclass=NullPool, **options
     )
     try:
         # It warns of column types that it does not know, and columns are not taken from it.
