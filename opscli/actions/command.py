@@ -77,7 +77,7 @@ def _step(access: ReadAccess, action: Action, values: Values, host: Host) -> Com
     def trusted() -> HostCommand:
         programs = Programs(
             access.project,
-            in_place=action.effect == "write" or action.sudo,
+            use="by_path" if action.sudo else action.effect,
             fill=lambda word: fill(word, {**variables, **values}, where),
         )
         words = shlex.split(programs.command(shlex.join(action.command), command.cwd or ""))

@@ -145,7 +145,7 @@ class Worksite:
             shell_for(self.access, self.site.host),
             f"{self.site.path}/{folder_of(release)}",
         )
-        return shell.declared(hook, self.deployment.name, in_place=True, cwd=folder)
+        return shell.declared(hook, self.deployment.name, use="write", cwd=folder)
 
     def guarded(self, step: str, calls: Sequence[Call]) -> str:
         guard = self.lock.guard(self.deployment.service, self.site.host, step)

@@ -26,7 +26,7 @@ from opscli.hosts.piped import piped
 from opscli.hosts.templates import fill, fill_script, variables_of
 from opscli.safety.access import ReadAccess, WriteAccess
 from opscli.safety.foreign_text import Edge, redact_foreign
-from opscli.safety.programs import Programs
+from opscli.safety.programs import Programs, Use
 
 OUTPUT_BYTES = 256 * 1024
 _CUT_SHORT = 141  # what `| head` would have made of it
@@ -58,21 +58,21 @@ class Shell:
         text: str,
         where: str = "",
         *,
-        in_place: bool = False,
+        use: Use = "read",
         cwd: str = "",
         **more: str | int,
     ) -> str:
         """Shell text from the inventory, as a `script` to run at once on this host.
 
         Its placeholders are filled and, on this machine, the project's programs are the trusted
-        ones: see `Programs` for `in_place`. `cwd` is where it will run, if not in the project.
+        ones. `cwd` is where it will run, if not in the project.
         """
         owner = f"{where} on {self.host.name}" if where else self.host.name
         variables = variables_of(self.host, **more)
         if self.host.local:
             programs = Programs(
                 self.access.project,
-                in_place=in_place,
+                use=use,
                 fill=lambda word: fill(word, variables, owner),
             )
             text = programs.command(text, cwd) if cwd else programs.script(text)
@@ -266,7 +266,9 @@ class _Run:
         return redact_foreign(text, self._access.secrets, cut)
 
     def _printed(self) -> str:
-        return self._output(_CUT_SHORT).tail()
+        # Cut with care, since the caller may yet learn of more secrets.
+        printed = self._output(_CUT_SHORT).tail(most=OUTPUT_BYTES)
+        return redact_foreign(printed[-1000:], cut="start") if len(printed) > 1000 else printed
 
     def _cut_off(self, code: str, what: str) -> OpsError:
         message, output = f"The command on {self._name} {what}.", self._printed()

@@ -52,7 +52,9 @@ def _trusted(config: str | None, shell: Shell, *, sudo: bool) -> str | None:
     if not shell.host.local:
         return config
     if config:
-        return shlex.split(Programs(project, in_place=sudo).command(shlex.quote(config)))[0]
+        return shlex.split(
+            Programs(project, use="by_path" if sudo else "read").command(shlex.quote(config))
+        )[0]
     for found in ("supervisord.conf", "etc/supervisord.conf"):
         if (project.root / found).exists():
             raise Invalid(

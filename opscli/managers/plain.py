@@ -51,7 +51,7 @@ class PlainManager:
     def change(self, verb: Verb) -> HostCommand | None:
         if (text := getattr(self.declared, verb)) is None:
             return None
-        script = self.shell.declared(text, self.service, in_place=True)
+        script = self.shell.declared(text, self.service, use="by_path")
         return HostCommand(
             script=_DETACHED,
             stdin=script.encode(),

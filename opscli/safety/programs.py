@@ -13,11 +13,20 @@ from contextlib import suppress
 from fnmatch import fnmatchcase
 from functools import cached_property
 from pathlib import Path
+from typing import Literal
 
 from opscli.config.named_files import is_deployed, programs_in, project_path
 from opscli.safety.project import Project, is_policy_file, read_live
 from opscli.safety.records import write_whole
 
+# Which files run where they are, if unchanged at that moment:
+# read      none
+# write     those that may make files beside themselves: all but shell scripts that ignore "$0"
+# by_path   all, since sudo's rules or a service's `pgrep` know them by their path
+Use = Literal["read", "write", "by_path"]
+
+_SHELL_SCRIPT = re.compile(rb"#!.*\b(?:ba|da|k|z)?sh\b")
+_FINDS_ITSELF = re.compile(rb"\$\{?0|BASH_SOURCE")
 _WORD = re.compile(r"""'[^']*'|"[^"]*"|[()>]|[^\s;&|()<>`'"]+""")
 _SSH_LINE = re.compile(
     r"(?im)^([ \t]*(include|match|(?:proxy|knownhosts)command|\w+knownhostsfile|revokedhostkeys)"
@@ -26,17 +35,13 @@ _SSH_LINE = re.compile(
 
 
 class Programs:
-    """It remembers what it has compared, so make one each time that something is about to run.
-
-    With `in_place`, a file that is unchanged at this moment runs where it is. That is for writes,
-    which may create files beside themselves, and for sudo, whose rules name the path.
-    """
+    """It remembers what it has compared, so make one whenever something is about to run."""
 
     def __init__(
-        self, project: Project, *, in_place: bool = False, fill: Callable[[str], str] = str
+        self, project: Project, *, use: Use = "read", fill: Callable[[str], str] = str
     ) -> None:
         self._project, self._root, self._snapshot = project, project.root, project.snapshot
-        self._in_place = in_place
+        self._use = use
         self._fill = fill
 
     def script(self, text: str) -> str:
@@ -67,7 +72,7 @@ class Programs:
                     return shlex.quote(str(path))
                 if bare != word:  # a command line after `sh -c`, and perhaps one elsewhere
                     is_code = re.fullmatch(r"-\w*c|exec", after)
-                    reader = self if is_code else Programs(self._project, in_place=True)
+                    reader = self if is_code else Programs(self._project, use="by_path")
                     inner = reader.command(word[1:-1], folders[-1])
                     if inner == word[1:-1]:
                         return word
@@ -95,7 +100,9 @@ class Programs:
                 words = re.findall(r'"([^"]*)"|(\S+)', line[3].partition(" #")[0])
                 return line[1] + " ".join(included(quoted or bare) for quoted, bare in words)
             is_data = keyword.endswith(("file", "keys"))  # a hint tells people to edit it
-            return line[1] + Programs(self._project, in_place=is_data).command(line[3])
+            return line[1] + Programs(self._project, use="by_path" if is_data else "read").command(
+                line[3]
+            )
 
         while pending:
             if (each := pending.pop()) in self._snapshot.files and each not in written:
@@ -128,10 +135,17 @@ class Programs:
             appeared = named and os.path.isfile(self._root / name)
             return self._project.copies / name if appeared else None  # where it is missing
         # A link's target, such as a virtualenv's Python, needs its own surroundings.
-        stays = self._in_place or not is_program or os.path.islink(self._root / name)
+        stays = self._prefers_its_place(name) or not is_program or os.path.islink(self._root / name)
         if stays and not (self._changed(name) or self._listed_file_changed):
             return None
         return self._mirror / name
+
+    def _prefers_its_place(self, name: str) -> bool:
+        if self._use != "write":
+            return self._use == "by_path"
+        content = self._snapshot.files[name]
+        is_shell = name.endswith(".sh") or _SHELL_SCRIPT.match(content)
+        return not is_shell or bool(_FINDS_ITSELF.search(content))
 
     @cached_property
     def _file_names(self) -> set[str]:

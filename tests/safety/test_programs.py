@@ -83,7 +83,12 @@ def test_a_parameter_cannot_name_a_script_that_was_never_trusted(here, project):
     )
 
 
-def test_an_unchanged_script_of_a_write_runs_in_place(here, project):
+def test_a_line_added_to_a_writes_script_while_it_runs_is_not_run(here, project):
+    script(project, "bin/it.sh", edit(project, "bin/it.sh"))
+    assert here(action(["bin/it.sh"], "write")).call(*WRITE).code == 0
+
+
+def test_an_unchanged_script_of_a_write_can_make_files_beside_itself(here, project):
     script(project, "bin/it.sh", 'touch "$(dirname "$0")/made"')
     assert here(action(["bin/it.sh"], "write")).call(*WRITE).code == 0
     assert (project.root / "bin/made").exists()

@@ -14,6 +14,7 @@ from paramiko import Channel
 
 from opscli.hosts.deadline import Deadline
 from opscli.hosts.ssh.routes import Route
+from opscli.safety.foreign_text import redact_foreign
 
 
 class Carrier:
@@ -115,7 +116,8 @@ def through_command(route: Route, deadline: Deadline) -> Carrier:
             with suppress(ProcessLookupError, PermissionError):
                 os.killpg(process.pid, signal.SIGHUP)
             threading.Thread(target=process.wait, daemon=True).start()
-            last_words.append(os.pread(printed.fileno(), 500, 0).decode(errors="replace").strip())
+            said = os.pread(printed.fileno(), 20_000, 0).decode(errors="replace")
+            last_words.append(redact_foreign(said).strip()[:500])
 
         owned.callback(end)
         if settings.enabled("proxyusefdpass"):
