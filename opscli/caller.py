@@ -5,6 +5,7 @@ import sys
 import termios
 from collections.abc import Mapping
 from dataclasses import dataclass
+from datetime import tzinfo
 from pathlib import Path
 from typing import BinaryIO, Literal, Protocol, Self
 
@@ -44,6 +45,7 @@ class Caller:
     # On a team server: the audit id that the caller has been told, and where they call from.
     call_id: str | None = None
     address: str | None = None
+    zone: tzinfo | None = None  # of the caller's clock, where that is not this machine's
 
     @classmethod
     def of_this_process(cls) -> Self:

@@ -4,6 +4,7 @@ import json
 import os
 import socket
 import time
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -16,8 +17,18 @@ from opscli.safety.plan import ReadPlan, Result, Step, WritePlan, reading
 from opscli.wording import counted, timestamp
 
 
-def plan_status(access: ReadAccess) -> ReadPlan:
-    return reading("Ask the broker what it is doing", "broker", _status)
+def plan_status(access: ReadAccess, server: str | None) -> ReadPlan:
+    """`server` is the team server that the helper passes calls on to."""
+
+    def run(access: ReadAccess) -> Result:
+        result = _status(access)
+        if server is None:
+            return result
+        headline = f"Calls go to {server}. {result.headline or ''}".rstrip()
+        data = {**result.data, "mode": "team", "server": server}
+        return replace(result, data=data, headline=headline)
+
+    return reading("Ask the broker what it is doing", "broker", run)
 
 
 def plan_stop(access: ReadAccess) -> WritePlan:

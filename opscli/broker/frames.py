@@ -12,7 +12,7 @@ The first two carry the caller's token, and the others the key. The server passe
 between the client and a worker as they are.
 """
 
-from typing import Literal
+from typing import Annotated, Literal
 
 import msgspec
 
@@ -57,6 +57,7 @@ class Call(msgspec.Struct, frozen=True, kw_only=True):
     # For stdin, stdout and stderr: the terminal's columns, or 0 where it is none.
     terminals: tuple[int, int, int] = (0, 0, 0)
     stdin: str | None = None  # read ahead, which saves a round trip
+    utc_offset: Annotated[int, msgspec.Meta(gt=-86400, lt=86400)] = 0  # in seconds
     claimed: Literal["agent", "ci"] | None = None
     interface: Literal["cli", "mcp"] = "cli"
     prompt: Prompt = "passed"

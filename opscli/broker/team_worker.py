@@ -7,6 +7,7 @@ import socket
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
+from datetime import timedelta, timezone
 from pathlib import Path
 from typing import Any, BinaryIO, cast
 
@@ -163,6 +164,7 @@ class TeamWorker(Worker):
             client=link,
             call_id=order.id,
             address=order.address,
+            zone=timezone(timedelta(seconds=call.utc_offset)),
             link=link,
             read_ahead=call.stdin,
             on_write=self._outlast_caller,

@@ -2,11 +2,9 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from opscli.commands.inherited import positive
 from opscli.commands.table import command
 from opscli.safety.access import ReadAccess
 from opscli.safety.plan import Plan
-from opscli.units import Duration
 
 
 @command("audit.list", scope="project", lists=True, example="opscli audit list --writes --since 1d")
@@ -14,16 +12,18 @@ def list_(
     access: ReadAccess,
     writes: Annotated[bool, Option("--writes", help="Only calls made with --write.")] = False,
     since: Annotated[
-        Duration | None,
-        Option(help="Only this far back.", parser=positive(Duration), metavar="TIME"),
+        str | None, Option(help="From then on: 2h, 14:30 or 2027-01-04T14:30Z.", metavar="TIME")
     ] = None,
-    user: Annotated[str | None, Option(help="Only this account's.", metavar="NAME")] = None,
+    until: Annotated[str | None, Option(help="Up to then.", metavar="TIME")] = None,
+    user: Annotated[
+        str | None, Option(help="Only this principal's: ana, token:ci or agent:*.", metavar="NAME")
+    ] = None,
     before: Annotated[str | None, Option(help="Only calls before this one.", metavar="ID")] = None,
 ) -> Plan:
     """List calls, newest first."""
     from opscli.admin.audit import plan_list
 
-    return plan_list(access, writes, since, user, before)
+    return plan_list(access, writes, since, until, user, before)
 
 
 @command("audit.show", scope="project", example="opscli audit show 1a2d75b512955c50c")

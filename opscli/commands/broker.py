@@ -12,8 +12,9 @@ from opscli.safety.plan import Plan
 def status(access: ReadAccess) -> Plan:
     """Show the broker, or each of this user's helpers, with its workers."""
     from opscli.broker.control import plan_status
+    from opscli.team.logins import server_for
 
-    return plan_status(access)
+    return plan_status(access, server_for(access.caller.environ, str(access.caller.cwd)))
 
 
 @command("broker.stop", effect="write", scope="machine", example="opscli --write broker stop")

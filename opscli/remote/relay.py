@@ -60,6 +60,7 @@ class _Relay:
             variables={name: variables[name] for name in PRESENTATION & variables.keys()},
             terminals=(stdin, stdout, stderr),
             stdin=self._read_ahead(),
+            utc_offset=time.localtime().tm_gmtoff,
             claimed="agent" if over_mcp else caller.principal.claimed,
             interface="mcp" if over_mcp else "cli",
             prompt=caller.prompt,

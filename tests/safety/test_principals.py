@@ -4,6 +4,7 @@ import json
 import os
 import sqlite3
 from contextlib import closing
+from dataclasses import replace
 
 import pytest
 
@@ -143,3 +144,31 @@ def test_a_ledger_of_format_1_keeps_its_plans_grants_and_keys(project):
     assert project.call(*BUMP[:-1], "--plan", plan).code == 0
     assert count(project) == 2
     assert project.call("approvals", "show", request).data["state"] == "used"
+
+
+def listed(project, *options):
+    calls = project.call("audit", "list", "--env", "prod", *options).data["calls"]
+    return [(each["user"], each["outcome"], each.get("approved_by")) for each in calls]
+
+
+def test_an_approved_write_is_one_row(project):
+    project.configure(INVENTORY, POLICY.format(verdict="approve"))
+    me = Principal.of_account(os.getuid(), {}).name
+    for _ in range(2):
+        request = project.call(*BUMP).error["approval"]
+    assert listed(project) == [(me, "pending", None)]
+    assert project.terminal("--write", "approvals", "grant", request, answers=["prod"]).code == 0
+    assert listed(project) == [(me, "done", None), (me, "granted", None)]
+    assert project.call(*BUMP).code == 0
+    assert listed(project) == listed(project, "--writes") == [(me, "done", me)]
+
+
+def test_the_log_is_filtered_by_principal_and_by_time(project):
+    agent, namesake = replace(ANN, claimed="agent"), replace(BOB, kind="token")
+    for who in (ANN, agent, BOB, namesake):
+        project.call("db", "query", "SELECT 1", principal=who)
+    counts = {"ann": 2, "bob": 2, "token:bob": 1, "person:*": 3, "agent:*": 1, "eve": 0}
+    assert {user: len(listed(project, "--user", user)) for user in counts} == counts
+    assert len(listed(project, "--since", "yesterday", "--until", "2999-01-01")) == 4
+    assert not listed(project, "--until", "1h")
+    assert not listed(project, "--since", "2999-01-01T00:00Z")

@@ -10,6 +10,7 @@ from pathlib import Path
 
 import pytest
 
+from tests.support.broker import own_helper
 from tests.support.project import Reply
 from tests.support.relay import Relay
 from tests.support.waiting import eventually
@@ -202,3 +203,16 @@ def test_mcp_on_stdio_sends_each_tool_call_to_the_server(shop):
     assert json.loads(answer["result"]["content"][0]["text"])["data"]["rows"] == [[42]]
     record = shop.server.project.audit_records()[-1]
     assert (record["user"], record["interface"]) == ("ann", "mcp")
+
+
+def test_a_clock_time_is_on_the_callers_clock(shop):
+    laptop = shop.member("ann")
+    with own_helper() as helper:  # a time zone has a helper of its own
+        laptop.environ |= {"TZ": "JST-9", "XDG_RUNTIME_DIR": helper.variables["XDG_RUNTIME_DIR"]}
+        reply = laptop.run("audit", "list", "--until", "2020-01-01 09:00")
+    assert reply.data["until"] == "2020-01-01T00:00:00Z"
+
+
+def test_broker_status_names_the_server(shop):
+    data = shop.member("ann").call("broker", "status").data
+    assert (data["mode"], data["server"]) == ("team", shop.server.url)

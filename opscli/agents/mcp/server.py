@@ -1,6 +1,7 @@
 """`mcp serve`, on stdio."""
 
 import io
+import signal
 import threading
 from collections.abc import Mapping
 from dataclasses import replace
@@ -30,7 +31,10 @@ def plan_serve(access: ReadAccess) -> Plan:
 
 
 def _serve(access: ReadAccess) -> Result:
-    server = _Handlers(access).server()
+    handlers = _Handlers(access)
+    server = handlers.server()
+    if access.caller.separate_account:
+        signal.signal(signal.SIGTERM, handlers.end_session)
 
     async def run() -> None:
         streams: Any = stdio.lines(access.caller.stdin), stdio.Writer(access.caller.stdout)
@@ -52,6 +56,12 @@ class _Handlers(Handlers):
         super().__init__(access.options.env)
         self._access = access
         self._tools = tools_of(access.commands, with_writes=isinstance(access, WriteAccess))
+        self._broker_is_stopping = False
+
+    def end_session(self, *_: object) -> None:
+        """It is not the caller who wants the end, so a running tool call is left to finish."""
+        self._broker_is_stopping = True
+        raise KeyboardInterrupt
 
     def tools(self, context: Context) -> Mapping[str, Tool]:
         return self._tools
@@ -80,8 +90,10 @@ class _Handlers(Handlers):
         try:
             code = await anyio.to_thread.run_sync(call, abandon_on_cancel=True)
         except anyio.get_cancelled_exc_class():
-            cancelled.set()
+            if not self._broker_is_stopping:
+                cancelled.set()
+            patience = _WIND_DOWN_SECONDS if cancelled.is_set() else None
             with anyio.CancelScope(shield=True):  # its outcome is recorded before the server ends
-                await anyio.to_thread.run_sync(ended.wait, _WIND_DOWN_SECONDS)
+                await anyio.to_thread.run_sync(ended.wait, patience)
             raise
         return code != 0, printed.getvalue().decode().rstrip("\n")
