@@ -12,7 +12,8 @@ from pathlib import Path
 import pytest
 
 from opscli.broker import address, launch, wire
-from tests.support.project import OPSCLI
+from tests.support.project import OPSCLI, TO_SERVER, Project
+from tests.support.through_server import shared_server
 from tests.support.waiting import eventually
 
 
@@ -89,13 +90,19 @@ def shared_helper():
 
 
 @pytest.fixture(scope="session")
-def broker_variables(request):
-    """With OPSCLI_TEST_BROKER=auto, the command tests run through one running helper."""
-    if os.environ.get("OPSCLI_TEST_BROKER") != "auto":
-        return {"OPSCLI_BROKER": "off"}
+def broker_variables(request, tmp_path_factory):
+    """With OPSCLI_TEST_BROKER=auto or server, the command tests run through one that is shared."""
+    if (way := os.environ.get("OPSCLI_TEST_BROKER")) not in ("auto", "server"):
+        yield {"OPSCLI_BROKER": "off"}
+        return
     helper = request.getfixturevalue("shared_helper")
     helper.start()
-    return helper.variables
+    if way == "auto":
+        yield helper.variables
+        return
+    with shared_server(tmp_path_factory.mktemp("shared-server")) as reroute:
+        Project.reroute = staticmethod(reroute)
+        yield helper.variables | {"OPSCLI_BROKER": TO_SERVER}
 
 
 @pytest.fixture

@@ -18,6 +18,7 @@ from opscli.caller import Caller
 from opscli.principal import Principal
 
 OPSCLI = str(Path(sys.executable).parent / "opscli")
+TO_SERVER = ""  # as OPSCLI_BROKER: to opscli it means auto, and here the shared team server
 SELECTORS = ("PYTHON", "LANG", "LC_", "TZ")
 
 
@@ -79,7 +80,7 @@ class Project:
 
     def call(self, *argv, stdin="", principal=None):
         """In this process, which is quick. Under OPSCLI_TEST_BROKER=auto, through the broker."""
-        if self.environ.get("OPSCLI_BROKER") != "off":
+        if self.environ.get("OPSCLI_BROKER") not in ("off", TO_SERVER):
             return self.run(*argv, stdin=stdin)
         return self.call_here(*argv, stdin=stdin, principal=principal)
 
@@ -89,7 +90,7 @@ class Project:
         stdout, stderr = io.BytesIO(), io.BytesIO()
         caller = Caller(
             cwd=self.root,
-            environ=dict(self.environ),
+            environ=self._routed(self.environ, self.root),
             principal=principal or Principal.of_account(os.getuid(), self.environ),
             stdin=io.BytesIO(stdin.encode() if isinstance(stdin, str) else stdin),
             stdout=stdout,
@@ -105,7 +106,13 @@ class Project:
             "stderr": subprocess.PIPE,
         }
         defaults |= {"cwd": self.root, "env": self.environ, "text": True}
-        return subprocess.Popen([OPSCLI, *map(str, argv)], **defaults | options)
+        options = defaults | options
+        options["env"] = self._routed(options["env"], options["cwd"])
+        return subprocess.Popen([OPSCLI, *map(str, argv)], **options)
+
+    def _routed(self, environ, cwd):
+        to_server = environ.get("OPSCLI_BROKER") == TO_SERVER
+        return self.reroute(environ, cwd) if to_server else dict(environ)
 
     def run(self, *argv, stdin="", **options):
         """The installed command, in a process of its own."""
