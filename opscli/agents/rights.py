@@ -22,6 +22,8 @@ def write_decisions(
     for name in env.targets(command.target_kind) if command.target_kind else ():
         if command.target_kind == "action" and env.actions[name].effect == "read":
             continue
+        if command.name == "services.scale" and not env.services[name].in_cluster:
+            continue
         if command.words[0] != "deploy":
             judged[name] = [name]
         elif deploy := env.services[name].deploy:

@@ -9,14 +9,14 @@ from contextlib import suppress
 
 _CHUNK = 1 << 16
 
-# From what came, to what goes to the near end and what goes back. Raises EOFError at the end.
-Inward = Callable[[bytes], tuple[bytes, bytes]]
+# From what came: what goes to the near end, what goes back, and whether that was the end.
+Inward = Callable[[bytes], tuple[bytes, bytes, bool]]
 
 
 def bridged(
     far: socket.socket,
     outward: Callable[[bytes], bytes] = bytes,
-    inward: Inward = lambda data: (data, b""),
+    inward: Inward = lambda data: (data, b"", False),
 ) -> socket.socket:
     """Takes `far` over. It is closed when the socket that is returned is."""
     given, near = socket.socketpair()
@@ -40,11 +40,15 @@ def _pump(
             if has_room(source):
                 if not (data := source.recv(_CHUNK)):
                     raise EOFError
-                to_near, to_far = inward(data) if source is far else (b"", outward(data))
-                unsent[near] += to_near
-                unsent[far] += to_far
+                queue(*(inward(data) if source is far else (b"", outward(data), False)))
                 moved = True
         return moved
+
+    def queue(to_near: bytes, to_far: bytes, last: bool) -> None:
+        unsent[near] += to_near
+        unsent[far] += to_far
+        if last:
+            raise EOFError
 
     def has_room(source: socket.socket) -> bool:
         return len(unsent[near if source is far else far]) < _CHUNK
@@ -53,6 +57,7 @@ def _pump(
         near.setblocking(False)
         far.setblocking(False)
         with suppress(OSError, EOFError):
+            queue(*inward(b""))  # what came together with the handshake
             while True:
                 if not any([move(far), move(near)]):
                     _wait({end: (has_room(end), bool(unsent[end])) for end in unsent})

@@ -278,5 +278,5 @@ def _still_starting(pod: Pod) -> Cause:
         if status.state.running and not status.ready and probe:
             asked = probe.http_get
             what = f" (GET {asked.path.partition('?')[0]} on port {asked.port})" if asked else ""
-            return Cause("probe", f"the readiness probe of {status.name}{what} does not pass")
+            return Cause("starting", f"the readiness probe of {status.name}{what} has not passed")
     return Cause("starting", "not ready yet" if pod.spec.node_name else "waiting for a node")

@@ -5,6 +5,10 @@ from typing import Any, ClassVar
 
 import msgspec
 
+# A stopped DaemonSet asks for this label, which no node has.
+NO_NODE = "opscli/stopped"
+REVISION = "deployment.kubernetes.io/revision"
+
 
 class Part(msgspec.Struct, frozen=True, kw_only=True, rename="camel", gc=False):
     def __repr__(self) -> str:
@@ -89,14 +93,13 @@ class Container(Part, frozen=True):
     ports: tuple[ContainerPort, ...] = ()
     resources: Resources = Resources()
     readiness_probe: Probe | None = None
-    restart_policy: str = ""
 
 
 class PodSpec(Part, frozen=True):
     node_name: str = ""
+    node_selector: dict[str, str] = empty()
     containers: tuple[Container, ...] = ()
     init_containers: tuple[Container, ...] = ()
-    termination_grace_period_seconds: int = 30
 
     @property
     def every_container(self) -> tuple[Container, ...]:
@@ -193,6 +196,10 @@ class Strategy(Part, frozen=True):
     rolling_update: RollingUpdate = RollingUpdate()
 
 
+class ClaimRetention(Part, frozen=True):
+    when_scaled: str = ""
+
+
 class WorkloadSpec(Part, frozen=True):
     replicas: int = 1
     paused: bool = False
@@ -200,6 +207,10 @@ class WorkloadSpec(Part, frozen=True):
     template: Template = Template()
     strategy: Strategy = Strategy()
     update_strategy: Strategy = Strategy()
+    min_ready_seconds: int = 0
+    claim_retention: ClaimRetention = msgspec.field(
+        default=ClaimRetention(), name="persistentVolumeClaimRetentionPolicy"
+    )
 
 
 class WorkloadStatus(Conditioned, frozen=True):
@@ -228,6 +239,18 @@ class Workload(Object, frozen=True):
     def wanted(self) -> int:
         daemons = isinstance(self, DaemonSet)
         return self.status.desired_number_scheduled if daemons else self.spec.replicas
+
+    @property
+    def stopped(self) -> bool:
+        return not self.spec.replicas or NO_NODE in self.spec.template.spec.node_selector
+
+    @property
+    def revision(self) -> str:
+        """Changes with the template, once that is `observed`."""
+        annotations = self.metadata.annotations
+        if isinstance(self, DaemonSet):
+            return annotations.get("deprecated.daemonset.template.generation", "")
+        return self.status.update_revision or annotations.get(REVISION, "")
 
     @property
     def present(self) -> int:

@@ -21,7 +21,7 @@ RESOURCES = {
     "statefulsets": Resource("apps/v1", writes=("patch",)),
     "daemonsets": Resource("apps/v1", writes=("patch",)),
     "replicasets": Resource("apps/v1", ("list",)),
-    "pods": Resource("v1"),
+    "pods": Resource("v1", writes=("delete",)),  # only a StatefulSet's pod that holds it up
     "pods/log": Resource("v1", ("get",)),
     "events": Resource("v1", ("list",)),
     "horizontalpodautoscalers": Resource("autoscaling/v2", ("list",)),

@@ -1,10 +1,11 @@
 """A service's workload, its container and its pods."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 
 from opscli.cluster.client import Reader
 from opscli.cluster.objects import (
     WORKLOADS,
+    Autoscaler,
     Container,
     DaemonSet,
     Deployment,
@@ -13,10 +14,11 @@ from opscli.cluster.objects import (
     Workload,
 )
 from opscli.config.clusters import Kubernetes
-from opscli.errors import Failed, Invalid, suggest
+from opscli.config.services import Service
+from opscli.errors import BadCredentials, Failed, Invalid, suggest
+from opscli.safety.access import ReadAccess
 
 _DEFAULT_CONTAINER = "kubectl.kubernetes.io/default-container"
-_REVISION = "deployment.kubernetes.io/revision"
 
 
 def find_workload(client: Reader, declared: Kubernetes) -> Workload | None:
@@ -75,23 +77,42 @@ def _owns(workload: Workload, pod: Pod) -> bool:
     return any(each.uid == workload.metadata.uid for each in owners)
 
 
-def current_pods(client: Reader, workload: Workload) -> list[Pod]:
-    """Those made from its present template. None until its controller has seen that."""
-    if not workload.observed:
+def of_present_template(client: Reader, workload: Workload, pods: Sequence[Pod]) -> list[Pod]:
+    """Those of its pods. None until its controller has seen that template."""
+    if not (workload.observed and pods):
         return []
     if isinstance(workload, Deployment):
-        revision = workload.metadata.annotations.get(_REVISION)
-        newest = [
-            each.metadata.labels.get("pod-template-hash")
-            for each in client.list(ReplicaSet, labels=str(workload.spec.selector))
-            if each.metadata.annotations.get(_REVISION) == revision
-            if any(owner.uid == workload.metadata.uid for owner in each.metadata.owner_references)
-        ]
-        label, value = "pod-template-hash", next(iter(newest), None)
+        label, values = "pod-template-hash", _hashes_of_present_set(client, workload)
     elif isinstance(workload, DaemonSet):
-        label = "pod-template-generation"
-        value = workload.metadata.annotations.get("deprecated.daemonset.template.generation")
+        label, values = "pod-template-generation", [workload.revision]
     else:
-        label, value = "controller-revision-hash", workload.status.update_revision
-    pods = pods_of(client, workload) if value else []
-    return [pod for pod in pods if pod.metadata.labels.get(label) == value]
+        label, values = "controller-revision-hash", [workload.revision]
+    return [pod for pod in pods if pod.metadata.labels.get(label) in values]
+
+
+def _hashes_of_present_set(client: Reader, deployment: Deployment) -> list[str]:
+    return [
+        each.metadata.labels.get("pod-template-hash", "")
+        for each in client.list(ReplicaSet, labels=str(deployment.spec.selector))
+        if each.revision == deployment.revision
+        if any(owner.uid == deployment.metadata.uid for owner in each.metadata.owner_references)
+    ]
+
+
+def autoscaler_of(client: Reader, workload: Workload) -> Autoscaler | None:
+    try:
+        autoscalers = client.list(Autoscaler)
+    except BadCredentials as error:
+        if error.code != "forbidden":
+            raise
+        client.access.warn("Autoscalers cannot be listed, so one may overrule a count unnoticed.")
+        return None
+    for each in autoscalers:
+        target = each.spec.scale_target_ref
+        if f"{target.kind.lower()}/{target.name}" == str(workload):
+            return each
+    return None
+
+
+def may_read_logs(access: ReadAccess, service: Service) -> bool:
+    return access.policy.decide_read("services.logs", [service.name]).verdict == "allow"

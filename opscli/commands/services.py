@@ -36,7 +36,7 @@ def list_(access: ReadAccess, host: Hosts = None) -> Plan:
     example="opscli services status --env prod api",
 )
 def status(access: ReadAccess, names: AnyNames = None, host: Hosts = None) -> Plan:
-    """Ask each host's manager whether the services run."""
+    """Ask each host's manager, or the cluster, whether the services run."""
     from opscli.services.status import plan_status
 
     return plan_status(access, names or [], host or [])
@@ -91,8 +91,9 @@ def start(
 ) -> Plan:
     """Start services in dependency order, and watch each until it stays healthy."""
     from opscli.services.changes import plan_change
+    from opscli.services.steps import Change
 
-    return plan_change(access, "start", names, host or [], with_dependents=with_dependents)
+    return plan_change(access, Change("start"), names, host or [], with_dependents=with_dependents)
 
 
 @command(
@@ -107,8 +108,9 @@ def stop(
 ) -> Plan:
     """Stop services, unless a running service needs them."""
     from opscli.services.changes import plan_change
+    from opscli.services.steps import Change
 
-    return plan_change(access, "stop", names, host or [], with_dependents=with_dependents)
+    return plan_change(access, Change("stop"), names, host or [], with_dependents=with_dependents)
 
 
 @command(
@@ -121,10 +123,13 @@ def stop(
 def restart(
     access: ReadAccess, names: Names, host: Hosts = None, with_dependents: WithDependents = False
 ) -> Plan:
-    """Restart services host by host, and halt at the first that does not stay healthy."""
+    """Restart services host by host or pod by pod, and halt at the first that fails."""
     from opscli.services.changes import plan_change
+    from opscli.services.steps import Change
 
-    return plan_change(access, "restart", names, host or [], with_dependents=with_dependents)
+    return plan_change(
+        access, Change("restart"), names, host or [], with_dependents=with_dependents
+    )
 
 
 @command(
@@ -137,5 +142,25 @@ def restart(
 def reload(access: ReadAccess, names: Names, host: Hosts = None) -> Plan:
     """Make running services read their configuration again, host by host."""
     from opscli.services.changes import plan_change
+    from opscli.services.steps import Change
 
-    return plan_change(access, "reload", names, host or [], with_dependents=False)
+    return plan_change(access, Change("reload"), names, host or [], with_dependents=False)
+
+
+@command(
+    "services.scale",
+    effect="write",
+    targets=("service", "name"),
+    reads_as="services.status",
+    example="opscli --write services scale --env prod api 5",
+)
+def scale(
+    access: ReadAccess,
+    name: Annotated[str, Argument(help="A service in a cluster.", metavar="NAME")],
+    count: Annotated[int, Argument(help="How many pods.", min=0, max=10_000, metavar="N")],
+) -> Plan:
+    """Set the number of a service's pods, and watch them. Zero is judged as a stop."""
+    from opscli.services.changes import plan_change
+    from opscli.services.steps import Change
+
+    return plan_change(access, Change("scale", count), [name], [], with_dependents=False)

@@ -1,6 +1,7 @@
 """`[env.NAME.cluster]`, and the manager of a service that runs there."""
 
 import re
+from typing import ClassVar
 
 from opscli.config.table import Table
 
@@ -16,6 +17,7 @@ OBJECT_NAME = re.compile(r"[a-z0-9]([a-z0-9.-]{0,251}[a-z0-9])?")
 class Cluster(Table, frozen=True, kw_only=True):
     """One namespace of a Kubernetes cluster."""
 
+    name: ClassVar[str] = CLUSTER
     context: str
     namespace: str
     kubeconfig: str | None = None

@@ -18,6 +18,8 @@ from opscli.errors import Invalid, suggest, unknown_name
 
 # What a policy pattern's `:target` names. Health's targets are services, databases and checks.
 TargetKind = Literal["database", "service", "action", "check"]
+# Where a service runs.
+Site = Host | Cluster
 
 
 class EnvironmentTable(NamedTable, frozen=True, kw_only=True):
@@ -44,6 +46,11 @@ class Environment:
 
     def hosts_in(self, role: str) -> list[Host]:
         return [host for host in self.hosts.values() if role and role in host.roles]
+
+    def sites_of(self, service: Service) -> list[Site]:
+        if service.in_cluster and self.cluster:
+            return [self.cluster]
+        return [*self.hosts_in(service.role)]
 
     def targets(self, kind: TargetKind) -> list[str]:
         if kind == "check":

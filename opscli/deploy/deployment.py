@@ -73,17 +73,15 @@ class Deployment:
 
 
 def deployable(access: ReadAccess) -> list[str]:
-    inventory = access.project.inventory
-    owners = (owner_of(inventory, service) for service in access.env.services.values())
+    owners = (owner_of(access, service) for service in access.env.services.values())
     return list(dict.fromkeys(owner.name for owner in owners if owner.deploy))
 
 
 def owner_named(access: ReadAccess, name: str) -> Service:
     """The service itself or, for a companion, the one that it is deployed with."""
-    inventory = access.project.inventory
     if name not in access.env.services and name not in deployable(access):
         raise unknown_name("service", name, access.env.services, access.env.name)
-    return owner_of(inventory, inventory.services[name])
+    return owner_of(access, access.project.inventory.services_in(access.env.name)[name])
 
 
 def deployment_of(access: ReadAccess, name: str, skip: Collection[str] = ()) -> Deployment:

@@ -33,7 +33,7 @@ def plan_check(
     asked = graph.order(names or everything)
     probes = probes_for(access, asked, hosts or None)
     if hosts and not names:
-        probes = [probe for probe in probes if probe.host]
+        probes = [probe for probe in probes if probe.host or probe.name in env.services]
     covered = dict.fromkeys(probe.name for probe in probes)
     _require_coverage(access, [name for name in names if name not in covered], hosts, probes)
     # What they need is checked at the same time, and reported only where it explains a failure.

@@ -8,8 +8,11 @@ from typing import Any
 from msgspec.structs import asdict
 
 from opscli.config.checks import Check
+from opscli.config.clusters import CLUSTER, forwarded_service
+from opscli.config.databases import Database
 from opscli.config.dependencies import Graph
 from opscli.config.hosts import Host
+from opscli.config.inventory import Site
 from opscli.config.services import Service
 from opscli.errors import Invalid, OpsError
 from opscli.health import commands, network
@@ -36,7 +39,7 @@ def check_now(
 
 
 def states(
-    access: ReadAccess, places: Iterable[tuple[Service, Host]]
+    access: ReadAccess, places: Iterable[tuple[Service, Site]]
 ) -> dict[tuple[str, str], State]:
     """By (service name, host name). On a host that does not answer, the state is unknown."""
     return {
@@ -65,24 +68,33 @@ def probes_for(
 
             database = env.databases[name]
             call = partial(reachable, access, database)
-            probes.append(Probe(name, CONNECT, call=call, via=database.via))
+            probes.append(Probe(name, CONNECT, call=call, via=_way_to(database)))
         if service := env.services.get(name):
-            for host in playing(service.role):
-                probes += service_probes(access, service, host)
+            for site in env.sites_of(service):
+                if hosts is None or site.name in hosts:
+                    probes += service_probes(access, service, site)
         if check := env.checks.get(name):
             places: Sequence[Host | None] = playing(check.role) if check.role else [None]
             probes += [_check_probe(access, name, check.kind, check, host) for host in places]
     return probes
 
 
-def service_probes(access: ReadAccess, service: Service, host: Host) -> list[Probe]:
-    """Its state, then its checks."""
+def _way_to(database: Database) -> str | None:
+    return CLUSTER if forwarded_service(database.via) else database.via
+
+
+def service_probes(access: ReadAccess, service: Service, site: Site) -> list[Probe]:
+    """Its state, then its checks. Those of a service in a cluster run from this machine."""
+    state = state_probe(access, service, site)
+    if isinstance(site, Host):
+        return [state, *check_probes(access, service, site)]
+    return [replace(state, reads_pods=True), *check_probes(access, service, None)]
+
+
+def check_probes(access: ReadAccess, service: Service, host: Host | None) -> list[Probe]:
     return [
-        state_probe(access, service, host),
-        *(
-            _check_probe(access, service.name, label, check, host)
-            for label, check in labelled_checks(service, access.env.name).items()
-        ),
+        _check_probe(access, service.name, label, check, host)
+        for label, check in labelled_checks(service, access.env.name).items()
     ]
 
 
@@ -95,10 +107,12 @@ def labelled_checks(service: Service, environment: str) -> dict[str, Check]:
     return labelled
 
 
-def state_probe(access: ReadAccess, service: Service, host: Host) -> Probe:
-    probe = Probe(service.name, STATE, host)
+def state_probe(access: ReadAccess, service: Service, site: Site) -> Probe:
+    probe = Probe(service.name, STATE, site)
+    if not isinstance(site, Host):
+        return probe
     try:
-        manager = manager_for(service, shell_for(access, host))
+        manager = manager_for(service, shell_for(access, site))
         command = manager.status()
     except OpsError as error:
         return replace(probe, broken=error)
@@ -123,7 +137,7 @@ def _check_probe(
             database = access.env.database(check.db)
             statement, params = bound(check.sql, host, name)
             call = partial(sql, access, database, check, statement, params)
-            return replace(probe, call=call, via=None if host else database.via)
+            return replace(probe, call=call, via=None if host else _way_to(database))
         if check.disk:
             command = commands.disk_command(check)
             return replace(probe, command=command, read=partial(commands.disk, check))

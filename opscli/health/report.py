@@ -25,6 +25,9 @@ class Reading:
     detail: str
     value: float | None = None  # what a threshold was held against
     state: State | None = None
+    # In a cluster, already redacted and bounded: why it is not well, and what else is wrong.
+    cause: str = ""
+    further_causes: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -38,6 +41,7 @@ class Finding:
     state: State | None = None
     host_down: bool = False  # the check never ran
     error: OpsError | None = None  # why there is no reading
+    cause: str = ""
 
     @property
     def passing(self) -> bool:
@@ -140,6 +144,9 @@ class Report:
         hosts = list(dict.fromkeys(each.host for each in failed if each.host))
         some = len(hosts) < len({each.host for each in own if each.host})
         place = f" on {listed(hosts, 4)}" if some and hosts else ""
+        for each in failed:
+            if each.cause and each.state and each.state.replicas:
+                return f"{root} is {'failing' if each.state.replicas[0] else 'down'} ({each.cause})"
         if critical & {STATE, CONNECT}:
             return f"{root} is down{place}"
         return f"{root} {'is failing' if critical else 'cannot be checked'}{place}"

@@ -8,9 +8,10 @@ from opscli.safety.access import ReadAccess
 
 
 def known_hosts(env: Environment, names: Iterable[str]) -> None:
+    known = [*env.hosts, *([env.cluster.name] if env.cluster else [])]
     for name in names:
-        if name not in env.hosts:
-            raise unknown_name("host", name, env.hosts, env.name)
+        if name not in known:
+            raise unknown_name("host", name, known, env.name)
 
 
 def readable(access: ReadAccess, names: Iterable[str]) -> list[str]:

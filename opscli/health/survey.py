@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
+from opscli.config.clusters import Cluster
 from opscli.config.hosts import Host
 from opscli.errors import Failed, Interrupted, Invalid, LimitReached, OpsError, Unreachable
 from opscli.health.batch import run_together
@@ -21,6 +22,7 @@ MOST_PROBES = 5000
 # A check that hangs holds a thread until the deadline, so these are far above a usual fan-out.
 _HOSTS_AT_ONCE = 256
 _CALLS_AT_ONCE = 128
+_WORKLOADS_AT_ONCE = 8
 # Lets work that reached the deadline say so itself, before it is abandoned.
 _GRACE = 0.15
 _SHORTEST_LOOK = 3.0
@@ -29,14 +31,15 @@ _DETAIL = 200
 
 @dataclass(frozen=True, eq=False)
 class Probe:
-    """One question: a `command` whose output is `read`, or a `call`."""
+    """One question: a `command` whose output is `read`, a `call`, or a workload's state."""
 
     name: str
     check: str
-    host: Host | None = None
+    host: Host | Cluster | None = None
     command: HostCommand | None = None
     read: Callable[[Output], Reading] | None = None
     call: Callable[[Deadline], Reading] | None = None
+    reads_pods: bool = False  # even if the workload's counts are as they should be
     quotes: bool = False  # its reading repeats what the command printed
     via: str | None = None  # the host that a database is tunnelled through
     broken: OpsError | None = None  # why the inventory's words make no question on this host
@@ -45,7 +48,7 @@ class Probe:
 def survey(
     access: ReadAccess, probes: Sequence[Probe], seconds: float | None = None
 ) -> list[Finding]:
-    """The probes' findings in order, then one for each host that could not be used."""
+    """The probes' findings in order, then further causes, and each host that could not be used."""
     access.require_read()
     learn_variables(access)
     if len(probes) > MOST_PROBES:
@@ -66,6 +69,14 @@ def _quotes_a_program(probe: Probe, answer: Reading | OpsError) -> bool:
     """Whether its detail is a team's program's own words, which could hold any secret."""
     blind = isinstance(answer, Reading) and probe.check == STATE and answer.status == "unknown"
     return probe.quotes or blind
+
+
+def _further(state: Finding, answer: Reading | OpsError | None) -> list[Finding]:
+    causes = answer.further_causes if isinstance(answer, Reading) else ()
+    return [
+        Finding(state.name, state.host, f"cause-{number}", state.status, text)
+        for number, text in enumerate(causes, 2)
+    ]
 
 
 class _Survey:
@@ -102,7 +113,7 @@ class _Survey:
             if (name := visit.item) and (error := visit.error)
             if error.code != "timeout" or self._started.isdisjoint(by_host[name])
         }
-        found = []
+        found, further = [], []
         for probe in probes:
             host = probe.host.name if probe.host else None
             answer = probe.broken or answers.get(probe)
@@ -117,11 +128,19 @@ class _Survey:
                 found.append(Finding(probe.name, host, probe.check, "unknown", detail))
             else:
                 found.append(self._finding(probe.name, host, probe.check, answer or self._late))
-        return found + [self._finding(name, name, HOST, error) for name, error in down.items()]
+                further += _further(found[-1], answer)
+        return (
+            found
+            + further
+            + [self._finding(name, name, HOST, error) for name, error in down.items()]
+        )
 
     def _visit(self, probes: Sequence[Probe]) -> None:
         """Raises if the host cannot be used."""
-        shell = shell_for(self._access, probes[0].host)
+        if isinstance(host := probes[0].host, Cluster):
+            self._visit_cluster(probes)
+            return
+        shell = shell_for(self._access, host)
         # Connecting first keeps a dead host to one thread, and to one finding.
         shell.reach(self._deadline)
         askers: dict[tuple[object, ...], list[Probe]] = {}
@@ -134,13 +153,27 @@ class _Survey:
             *(partial(self._run, shell, [group]) for (sudo, *_), group in askers.items() if sudo),
             *(partial(self._call, probe, probe.call) for probe in probes if probe.call),
         ]
+        self._run_all(tasks, _CALLS_AT_ONCE)
+
+    def _visit_cluster(self, probes: Sequence[Probe]) -> None:
+        from opscli.health.workloads import ClusterLook
+
+        services = {probe: self._access.env.services[probe.name] for probe in probes}
+        look = ClusterLook(self._access, list(services.values()), self._deadline)
+        tasks = []
+        for probe, service in services.items():
+            if not probe.reads_pods and (reading := look.by_counts(service)):
+                self._answers[probe] = reading
+            else:
+                tasks.append(partial(self._call, probe, partial(look.by_pods, service)))
+        self._run_all(tasks, _WORKLOADS_AT_ONCE)
+
+    def _run_all(self, tasks: Sequence[Callable[[], None]], parallel: int) -> None:
         if len(tasks) == 1:  # the usual case, which needs no thread of its own
             tasks[0]()
             return
         seconds = self._deadline.left + _GRACE
-        for outcome in fan_out(
-            tasks, lambda task: task(), parallel=_CALLS_AT_ONCE, timeout=seconds
-        ):
+        for outcome in fan_out(tasks, lambda task: task(), parallel=parallel, timeout=seconds):
             if outcome.error and outcome.error.code != "timeout":
                 raise outcome.error
 
@@ -181,6 +214,9 @@ class _Survey:
         def shown(text: str) -> str:
             return shortened(" ".join(redact_foreign(text, self._access.secrets).split()), _DETAIL)
 
+        if isinstance(answer, Reading) and answer.cause:
+            found = Finding(name, host, check, answer.status, answer.detail, state=answer.state)
+            return replace(found, cause=answer.cause)
         if isinstance(answer, Reading):
             state = answer.state and replace(answer.state, detail=shown(answer.state.detail))
             detail = shown(answer.detail)

@@ -19,6 +19,7 @@ class State:
     # It failed, but some of it still runs or its manager is about to start it again.
     lingers: bool = False
     reloads: bool = True
+    replicas: tuple[int, int] | None = None  # in a cluster: how many are ready, and wanted
 
     @property
     def alive(self) -> bool:

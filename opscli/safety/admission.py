@@ -147,7 +147,10 @@ def _selected(access: ReadAccess, env: Environment, request: Request) -> tuple[s
     names = [given] if isinstance(given, str) else list(given or ())
     known = env.targets(kind)
     for name in names:
-        service = access.project.inventory.services.get(name)
+        service = access.project.inventory.services_in(env.name).get(name)
+        if name not in known and service and service.in_cluster and kind != "action":
+            hint = f"Name another environment, or declare [env.{env.name}.cluster]."
+            raise Invalid("no_cluster", f"{name} runs in a cluster, and {env.name} has none.", hint)
         if name not in known and service and kind != "action":
             raise Invalid(
                 "no_hosts",

@@ -155,6 +155,8 @@ def _decide(
     if access.environment is None:
         return FIXED_RULE
     decision = access.policy.decide_write(plan.verb or access.command.name, proposal.targets)
+    if plan.amounts_to:
+        decision = access.policy.decide_both(access.command.name, plan.amounts_to, proposal.targets)
     # Only the agent's host enforces `ask`, and its prompt shows nothing but the command line.
     if decision.verdict == "ask" and statement_hidden and not access.caller.has_terminal:
         return Decision("approve", f"{decision.rule}, raised because the command hides the SQL")

@@ -76,6 +76,8 @@ class WritePlan(_Plan):
     because: str
     # The policy's verb, where it is not the command's name (db.admin).
     verb: str | None = None
+    # Another verb that the policy must allow as well: scaling to zero is a stop.
+    amounts_to: str | None = None
     # Looks at the targets, and returns this plan with the steps, state, pins and details that it
     # found. Called for --dry-run, --plan and an approver; the write runs the plan that it returns.
     preview: Callable[[], "WritePlan"] | None = None

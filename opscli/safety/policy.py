@@ -124,6 +124,13 @@ class Policy(Table, frozen=True, kw_only=True):
     def decide_read(self, verb: str, targets: Sequence[str] = ()) -> Decision:
         return _decide("read", self.read, verb, targets)
 
+    def decide_both(self, verb: str, amounts_to: str, targets: Sequence[str]) -> Decision:
+        own, other = self.decide_write(verb, targets), self.decide_write(amounts_to, targets)
+        # The host's rule for `verb` lets it through, so no one would be asked.
+        if (own.verdict, other.verdict) == ("allow", "ask"):
+            return Decision("approve", f"{other.rule}, raised because {verb} is allowed")
+        return strictest([other, own])
+
     def decide_write(self, verb: str, targets: Sequence[str] = ()) -> Decision:
         decision = _decide("write", self.write, verb, targets)
         if verb != ADMIN_VERB or decision.verdict not in ("allow", "ask"):

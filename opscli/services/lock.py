@@ -22,7 +22,6 @@ import msgspec
 
 from opscli.config.deploys import LEASE
 from opscli.config.hosts import Host
-from opscli.config.inventory import Inventory
 from opscli.config.placeholders import placeholders
 from opscli.config.services import Service
 from opscli.errors import Failed, OpsError, OutcomeUnknown, Refused, Unreachable
@@ -61,9 +60,9 @@ class Place:
         return shell_for(access, self.host).run(command)
 
 
-def owner_of(inventory: Inventory, service: Service) -> Service:
+def owner_of(access: ReadAccess, service: Service) -> Service:
     """The service whose release this one runs from; otherwise itself."""
-    for other in inventory.services.values():
+    for other in access.project.inventory.services_in(access.env.name).values():
         if other.deploy and service.name in other.deploy.companions:
             return other
     return service
@@ -77,7 +76,7 @@ def deploy_path(owner: Service, host: Host) -> str:
 
 
 def place_of(access: ReadAccess, service: Service, host: Host) -> Place:
-    owner = owner_of(access.project.inventory, service)
+    owner = owner_of(access, service)
     if owner.deploy:
         folder = f"{deploy_path(owner, host)}/.opscli/lock"
         return Place(host, host.name, owner.name, folder, owner.deploy.lease, everyones=False)

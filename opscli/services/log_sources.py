@@ -62,6 +62,7 @@ class Log:
     lines: list[str]  # redacted, oldest first
     clipped: bool  # the window ended before the log did
     knows_time: bool = False
+    times: list[str] | None = None  # of each line, where that is known, so that logs can be merged
 
 
 @dataclass
@@ -69,6 +70,7 @@ class Fetched:
     logs: list[Log] = field(default_factory=list)
     problems: list[str] = field(default_factory=list)  # logs that could not be read
     remarks: list[str] = field(default_factory=list)
+    whole: bool = True  # False if some logs were not asked for
 
 
 def fetch(access: ReadAccess, service: Service, host: Host, window: Window) -> Fetched:

@@ -4,10 +4,11 @@ import time
 from collections.abc import Sequence
 from dataclasses import replace
 from datetime import UTC, datetime
+from itertools import groupby
 
 import msgspec
 
-from opscli.config.hosts import Host
+from opscli.config.inventory import Site
 from opscli.config.services import Service
 from opscli.errors import Failed, Invalid, OpsError, Refused
 from opscli.health.secrets import learn_all
@@ -17,7 +18,8 @@ from opscli.safety.access import ReadAccess
 from opscli.safety.limits import FAILURE_BYTES
 from opscli.safety.plan import Explanation, ReadPlan, Result, Step
 from opscli.services.log_search import matching
-from opscli.services.log_sources import Log, Window, fetch
+from opscli.services.log_sources import Log, Window
+from opscli.services.runtimes import runtime_of
 from opscli.services.selection import select
 from opscli.units import Duration, Size
 from opscli.wording import listed, shortened
@@ -61,7 +63,8 @@ def plan_logs(
 
     def run(access: ReadAccess) -> Result:
         learn_all(access)
-        outcomes = fan_out(places, lambda place: fetch(access, *place, window))
+        runtime = runtime_of(service)
+        outcomes = fan_out(places, lambda at: runtime.logs(access, service, at[1].name, window))
         errors = [each.error for each in outcomes if each.error]
         if len(errors) == len(outcomes):
             raise errors[0]
@@ -73,9 +76,13 @@ def plan_logs(
             access.warn(remark)
         if problems and not errors and not any(log.lines for each in fetched for log in each.logs):
             hint = "Give the SSH account the right to read it. For systemd: group systemd-journal."
+            if service.in_cluster:
+                hint = f"See how its pods are: opscli health check --env {access.env.name} {name}"
             raise Failed("logs_unreadable", problems[0], hint)
         size = min(access.limits.bytes, Size(FAILURE_BYTES)) if errors else access.limits.bytes
-        result = _result(access, name, logs, size, whole=not problems)
+        result = _result(
+            access, name, logs, size, whole=not problems and all(f.whole for f in fetched)
+        )
         return replace(result, failure=errors[0]) if errors else result
 
     def explain() -> Explanation:
@@ -93,17 +100,16 @@ def plan_logs(
     return ReadPlan(steps=steps, run=run, explain=explain)
 
 
-def tail(access: ReadAccess, service: Service, host: Host, lines: int = 20) -> list[str]:
+def tail(access: ReadAccess, service: Service, site: Site, lines: int = 20) -> list[str]:
     """The last lines of all its logs, redacted. Empty if policy or the host withholds them."""
     if access.policy.decide_read("services.logs", [service.name]).verdict != "allow":
         return []
     learn_all(access)
     try:
-        logs = [
-            log for log in fetch(access, service, host, Window(lines, _LEAST)).logs if log.lines
-        ]
+        fetched = runtime_of(service).logs(access, service, site.name, Window(lines, _LEAST))
     except OpsError:
         return []
+    logs = [log for log in fetched.logs if log.lines]
     share = max(lines // max(len(logs), 1), 3)
     return [shortened(line, 200) for log in logs for line in log.lines[-share:]][:lines]
 
@@ -130,12 +136,21 @@ def _chosen(access: ReadAccess, log: Log, lines: int, grep: str | None, search: 
     """`clipped` now says that fewer lines than asked are there because the window ended."""
     # Again, with the secrets of the hosts that answered after this one.
     kept = access.secrets.redact("\n".join(log.lines)).split("\n") if log.lines else []
+    times = log.times
     if grep is not None:
-        kept = matching(grep, kept, search)
+        every, kept = kept, matching(grep, kept, search)
+        matched = set(kept)
+        times = times and [at for at, line in zip(times, every, strict=False) if line in matched]
     short = log.clipped and len(kept) < lines
     if short:
         access.warn(f"Only the last {len(log.lines):,} lines of {log.source} were looked at.")
-    return replace(log, lines=kept[-lines:], clipped=short)
+    return replace(log, lines=kept[-lines:], times=times and times[-lines:], clipped=short)
+
+
+def _row(log: Log, index: int) -> dict[str, str]:
+    row = {"host": log.host, "source": log.source}
+    row |= {"at": log.times[index]} if log.times else {}
+    return row | {"text": shortened(log.lines[index], LINE_CHARACTERS)}
 
 
 def _result(
@@ -147,10 +162,9 @@ def _result(
     most = limits.rows if limits.rows_requested else access.policy.ceilings.rows
     kept: list[list[dict[str, str]]] = [[] for _ in logs]
     newest_first = (
-        (rows, {"host": log.host, "source": log.source, "text": shortened(line, LINE_CHARACTERS)})
+        (rows, _row(log, -age))
         for age in range(1, 1 + max((len(log.lines) for log in logs), default=0))
         for log, rows in zip(logs, kept, strict=True)
-        for line in log.lines[-age : len(log.lines) - age + 1]
         if age <= len(log.lines)
     )
     for count, (rows, row) in enumerate(newest_first):
@@ -165,10 +179,13 @@ def _result(
             f"Only the newest {len(shown):,} of {total:,} lines fit in {size}. "
             "Raise --max-bytes, or narrow with --host, --since or --grep."
         )
-    text = []
-    for log, rows in zip(logs, kept, strict=True):
-        if rows:
-            text += [f"==> {log.host}: {log.source} <==", *(row["text"] for row in reversed(rows))]
+    if any(log.times for log in logs):
+        shown.sort(key=lambda row: row["at"])
+        text = [f"{row['at'][11:19]} {row['source']}  {row['text']}" for row in shown]
+    else:
+        text = []
+        for (host, source), rows_of_log in groupby(shown, lambda row: (row["host"], row["source"])):
+            text += [f"==> {host}: {source} <==", *(row["text"] for row in rows_of_log)]
     truncated = not whole or len(shown) < total or any(log.clipped for log in logs)
     return Result(
         {"service": name, "lines": shown, "total": total, "truncated": truncated},

@@ -72,7 +72,7 @@ def _selected(access: ReadAccess, hosts: Sequence[str]) -> list[str]:
 
 def _hosts_of(env: Environment, name: str) -> list[str]:
     service = env.services.get(name)
-    return [host.name for host in env.hosts_in(service.role)] if service else []
+    return [host.name for host in env.sites_of(service)] if service else []
 
 
 def _tree(env: Environment, graph: Graph, names: Sequence[str]) -> Iterator[str]:

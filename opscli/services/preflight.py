@@ -25,7 +25,7 @@ def refuse_if_needed(access: ReadAccess, stopping: Sequence[Place]) -> None:
     places = [
         (env.services[name], host)
         for name in involved
-        for host in env.hosts_in(env.services[name].role)
+        for host in env.sites_of(env.services[name])
         if (name, host.name) not in going
     ]
     staying = states(access, places)
@@ -43,10 +43,11 @@ def refuse_if_needed(access: ReadAccess, stopping: Sequence[Place]) -> None:
                 for (dependent, host), state in harmed.items()
             )
             needing = list(dict.fromkeys(dependent for dependent, _ in harmed))
+            option = "Add" if access.command.name == "services.stop" else "Use services stop"
             raise Refused(
                 "has_dependents",
                 f"{name} is needed by {who}.",
-                f"Add --with-dependents to stop {listed(needing)} first, or stop "
+                f"{option} --with-dependents to stop {listed(needing)} first, or stop "
                 f"{'it' if len(needing) == 1 else 'them'} yourself.",
                 dependents=needing[:50],
             )

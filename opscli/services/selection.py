@@ -1,16 +1,16 @@
-"""From the names and --host options of a command line to services on hosts."""
+"""From the names and --host options of a command line to services where they run."""
 
 from collections.abc import Sequence
 
 from opscli.config.dependencies import Graph
-from opscli.config.hosts import Host
+from opscli.config.inventory import Site
 from opscli.config.services import Service
 from opscli.errors import Invalid, unknown_name
 from opscli.health.selection import known_hosts, readable
 from opscli.safety.access import ReadAccess
 from opscli.wording import listed
 
-Place = tuple[Service, Host]
+Place = tuple[Service, Site]
 
 
 def select(access: ReadAccess, names: Sequence[str], hosts: Sequence[str]) -> list[Place]:
@@ -25,7 +25,7 @@ def select(access: ReadAccess, names: Sequence[str], hosts: Sequence[str]) -> li
             raise unknown_name("service", name, env.services, env.name)
     places = []
     for name in Graph(env).order(names or readable(access, env.services)):
-        own = env.hosts_in(env.services[name].role)
+        own = env.sites_of(env.services[name])
         chosen = [host for host in own if not hosts or host.name in hosts]
         if names and not chosen:
             raise Invalid(

@@ -26,6 +26,7 @@ def plan_status(access: ReadAccess, names: Sequence[str], hosts: Sequence[str]) 
                 "host": finding.host,
                 "state": (state := state_in(finding)).state,
                 "detail": finding.error.message if finding.error else state.detail,
+                **dict(zip(("ready", "replicas"), state.replicas or (), strict=False)),
             }
             for finding in sorted(findings, key=lambda finding: finding.passing)
         ]

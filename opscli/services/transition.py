@@ -8,6 +8,7 @@ from typing import Literal, TypeVar
 from tenacity import Retrying, retry_if_result, wait_exponential
 
 from opscli.config.hosts import Host
+from opscli.config.inventory import Site
 from opscli.config.services import Service
 from opscli.errors import Interrupted, OpsError, OutcomeUnknown
 from opscli.health.probe import service_probes, state_in
@@ -20,25 +21,13 @@ from opscli.hosts.shell import shell_for
 from opscli.managers import manager_for
 from opscli.managers.manager import State, Verb
 from opscli.safety.access import ReadAccess, WriteAccess
+from opscli.services.steps import Outcome
 from opscli.units import Duration
 from opscli.wording import shortened
 
 _LOOK_EVERY = 0.4
 
 Value = TypeVar("Value")
-
-
-@dataclass(frozen=True)
-class Outcome:
-    result: Literal["done", "unchanged", "failed", "unknown"]
-    detail: str
-    # False if no command that changes the service was sent.
-    touched: bool = True
-    instance: str | None = None  # of the process that was proved healthy
-
-    @property
-    def ok(self) -> bool:
-        return self.result in ("done", "unchanged")
 
 
 def change(
@@ -68,7 +57,7 @@ def change(
 
 
 def gating_probes(
-    access: ReadAccess, service: Service, host: Host, ignore: Collection[str]
+    access: ReadAccess, service: Service, host: Site, ignore: Collection[str]
 ) -> list[Probe]:
     """Its state, then the checks that count."""
     return [

@@ -3,14 +3,15 @@
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
-from opscli.config.hosts import Host
+from opscli.config.inventory import Site
 from opscli.config.services import Service
 from opscli.health.probe import state_in
 from opscli.health.report import Finding
 from opscli.health.survey import Probe, survey
 from opscli.hosts.deadline import Deadline
 from opscli.safety.access import ReadAccess
-from opscli.services.transition import Outcome, gating_probes, wait_until
+from opscli.services.steps import Outcome
+from opscli.services.transition import gating_probes, wait_until
 
 # One failed look, as when the next host's traffic arrives, must not turn a whole rollout back.
 _RECOVERY_SECONDS = 3
@@ -26,7 +27,7 @@ class Watchlist:
         self._watched: dict[Key, _Watched] = {}
 
     def add(
-        self, service: Service, host: Host, instance: str | None, ignore: Collection[str] = ()
+        self, service: Service, host: Site, instance: str | None, ignore: Collection[str] = ()
     ) -> None:
         """`instance` is the process that was proved or, if None, the next one seen."""
         for (_, name), earlier in self._watched.copy().items():
@@ -70,7 +71,9 @@ class _Watched:
             return Outcome("unknown", f"it was healthy, but can no longer be checked: {state}")
         if self.instance is None:
             self.instance = state.instance
-        if state.state != "running" or state.instance != self.instance:
+        # An autoscaler's new pods make a workload "starting", and that is no relapse.
+        runs = state.state == "running" or (state.replicas and findings[0].passing)
+        if not runs or state.instance != self.instance:
             self.died = True
             now = "and was started again" if state.state == "running" else f"and is {state}"
             return Outcome("failed", f"it was healthy, but has since died {now}")

@@ -3,7 +3,7 @@ import pytest
 from opscli.cluster.causes import causes_of
 from opscli.cluster.client import reader
 from opscli.cluster.objects import WORKLOADS
-from opscli.cluster.workloads import current_pods, pods_of
+from opscli.cluster.workloads import of_present_template, pods_of
 from tests.support.waiting import eventually
 
 
@@ -84,5 +84,10 @@ def test_current_pods_are_those_of_the_present_template(cluster, client, kind):
     cluster.run("api", kind=kind)
     changed = {"spec": {"containers": [{"name": "app", "image": "shop:unready"}]}}
     cluster.patch(f"{kind}s/api", {"spec": {"template": changed}})
-    pods = eventually(lambda: current_pods(client, client.get(WORKLOADS[kind], "api")))
+
+    def current():
+        workload = client.get(WORKLOADS[kind], "api")
+        return of_present_template(client, workload, pods_of(client, workload))
+
+    pods = eventually(current)
     assert [pod.spec.containers[0].image for pod in pods] == ["shop:unready"]

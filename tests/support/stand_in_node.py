@@ -86,7 +86,8 @@ class StandInNode:
             self._send("PATCH", f"{_path(pod)}/status", {"status": unready})
 
     def say(self, namespace, pod, *lines, container="app", at=None, previous=False):
-        self.logs[namespace, pod, container, previous] += [(at or time.time(), x) for x in lines]
+        at = at or time.time()
+        self.logs[namespace, pod, container, previous] += [(at, line) for line in lines]
 
     def play(self, namespace, pod, behaviour):
         """From now on a running pod behaves so, whatever its image says."""
