@@ -17,6 +17,8 @@ _SECRET_WORD = (
     r"|cookie|signature|(?:api|access|account|app|auth|encryption|master|private|secret|signing)"
     r"[_-]?key"
 )
+# Finds the few lines that are worth the slower patterns.
+_MENTION = re.compile("pass|pwd|secret|token|credential|authoriz|cookie|signature|key|identified")
 # After these, a "token" or a "pass" is a cursor or a count.
 _HARMLESS_NAME = re.compile(r"(?i)(?:page|next|continuation|cursor|tests?|checks?)[_-]?\Z")
 _HARMLESS_VALUE = re.compile(
@@ -42,7 +44,7 @@ _SHAPES = [
         ("--", r"--(?:[a-z]{1,20}-)?(?:password|token|secret|api-key) (?!-)(?P<value>\S++)"),
         ("eyJ", r"(?<![\w-])(?P<value>eyJ[\w-]{8,}+\.[\w-]{8,}+\.[\w-]*+)"),
         ("_live_", r"\b(?P<value>[sr]k_live_\w{10,}+)"),
-        ("gh", r"\b(?P<value>gh[opsur]_\w{30,}+)"),
+        ("gh", r"(?P<value>gh[opsur]_\w{30,}+)"),
         ("github_pat_", r"\b(?P<value>github_pat_\w{30,}+)"),
         ("glpat-", r"\b(?P<value>glpat-[\w-]{20,}+)"),
         ("xox", r"\b(?P<value>xox[a-z]-[\w-]{10,}+)"),
@@ -62,11 +64,11 @@ def redact_foreign(text: str, secrets: Secrets | None = None, cut: Edge | None =
     Lines stay lines, and JSON's strings stay strings. `cut` names an edge at which some text was
     lost. Half a secret cannot be recognised, so a little more is dropped there.
     """
-    text = _without_private_keys(secrets.redact(text) if secrets else text)
-    for hint, shape in _SHAPES:
-        if hint in text:
-            text = shape.sub(_masked, text)
-    text = _NAMED.sub(_masked_if_secret, _SQL_PASSWORD.sub(_masked, text))
+    # Plain words go last: with "secret" for a password, `secret=…` must still be recognised.
+    for secret in secrets.distinctive if secrets else ():
+        text = text.replace(secret, REDACTED)
+    text = "\n".join(map(_line_by_look, _without_private_keys(text).split("\n")))
+    text = secrets.redact(text) if secrets else text
     if cut == "start":
         return _past_fragment(text)
     return _past_fragment(text[::-1])[::-1] if cut else text
@@ -77,6 +79,15 @@ def secrets_in(text: str) -> Iterator[str]:
     found = [each for _, shape in _SHAPES for each in shape.finditer(text)]
     for each in (*found, *filter(_is_secret, _NAMED.finditer(text))):
         yield from (each["value"], unquote(each["value"]))
+
+
+def _line_by_look(line: str) -> str:
+    for hint, shape in _SHAPES:
+        if hint in line:
+            line = shape.sub(_masked, line)
+    if _MENTION.search(line.lower()):
+        return _NAMED.sub(_masked_if_secret, _SQL_PASSWORD.sub(_masked, line))
+    return line
 
 
 def _past_fragment(text: str) -> str:

@@ -2,6 +2,7 @@ import json
 
 import pytest
 
+from opscli.config.secrets import Secrets
 from opscli.safety.foreign_text import redact_foreign
 
 KEY = ["MIIEvQIBADANBgkqhkiG9w0BAQEFAASC" * 2, "c2VjcmV0c2VjcmV0c2VjcmV0" * 2, "Zm9vYg=="]
@@ -82,3 +83,11 @@ def test_no_cut_leaves_part_of_a_secret():
 def test_repetitive_text_is_redacted_without_backtracking(piece):
     text = "-----BEGIN PRIVATE KEY----- token=" + piece * 100_000
     assert redact_foreign(text).startswith("-----BEGIN")
+
+
+def test_known_values_and_looks_do_not_hide_each_other(tmp_path):
+    secrets = Secrets(None, tmp_path, "shop", str)
+    secrets.remember("secret")
+    secrets.remember("correct horse battery")
+    text = "client_secret=abc123 token=correct horse battery"
+    assert redact_foreign(text, secrets) == "client_[redacted]=[redacted] token=[redacted]"
