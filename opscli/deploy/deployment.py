@@ -18,12 +18,6 @@ Stage = Literal["prepare", "migrate", "drain", "undrain"]
 STAGES: tuple[Stage, ...] = ("prepare", "migrate", "drain", "undrain")
 
 
-@dataclass(frozen=True)
-class Hook:
-    text: str  # as the inventory has it
-    script: str
-
-
 @dataclass(frozen=True, eq=False)
 class Site:
     """A host's part of a deployment."""
@@ -32,7 +26,7 @@ class Site:
     path: str
     services: Sequence[Service]  # in dependency order
     shared: tuple[str, ...]
-    hooks: Mapping[Stage, Sequence[Hook]]
+    hooks: Mapping[Stage, Sequence[str]]  # as the inventory has them
 
     @property
     def name(self) -> str:
@@ -117,7 +111,8 @@ def deployment_of(access: ReadAccess, name: str, skip: Collection[str] = ()) -> 
 
 
 def _site(owner: Service, services: Sequence[Service], host: Host, migrates: bool) -> Site:
-    assert owner.deploy
+    if owner.deploy is None:
+        raise ValueError(f"{owner.name} has no deploy section")
     variables, where = variables_of(host), f"services.{owner.name}.deploy on {host.name}"
     path = deploy_path(owner, host)
     shared = tuple(fill(entry, variables, where) for entry in owner.deploy.shared)
@@ -128,10 +123,9 @@ def _site(owner: Service, services: Sequence[Service], host: Host, migrates: boo
     except ValueError as error:
         raise Invalid("bad_config", f"In {where}, {error}.", "Check the host's vars.") from error
     hooks = {
-        stage: [
-            Hook(text, fill_script(text, variables, where)) for text in getattr(owner.deploy, stage)
-        ]
-        for stage in STAGES
-        if stage != "migrate" or migrates
+        stage: getattr(owner.deploy, stage) for stage in STAGES if stage != "migrate" or migrates
     }
+    for stage in hooks:
+        for text in hooks[stage]:
+            fill_script(text, variables, where)  # a bad variable is found before anything runs
     return Site(host, path, [each for each in services if each.role in host.roles], shared, hooks)

@@ -20,7 +20,7 @@ def migrate(work: Worksite, release: str) -> tuple[Migration, StepFailed | None]
     run, site, timeout = work.access.id, work.site, work.deployment.settings.hook_timeout
     started = Migration(run=run, state="unknown")
     opening = started.line().removesuffix('"unknown"}')
-    hooks = [work.script_of(hook.text, release) for hook in site.hooks["migrate"]]
+    hooks = [work.script_of(hook, release) for hook in site.hooks["migrate"]]
     detached = work.guarded(
         MIGRATE,
         [

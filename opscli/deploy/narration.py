@@ -106,7 +106,7 @@ def _move(site: Site, release: str) -> str:
 
 
 def _hooks(site: Site, stage: Stage) -> str:
-    return "; ".join(shortened(hook.text, 200) for hook in site.hooks[stage])
+    return "; ".join(shortened(hook, 200) for hook in site.hooks[stage])
 
 
 def _them(names: list[str]) -> str:

@@ -158,10 +158,10 @@ class Worksite:
         for number, hook in enumerate(hooks, start=1):
             calls = [
                 *(first if number == 1 else ()),
-                ("hook", folder_of(release), self.script_of(hook.text, release)),
+                ("hook", folder_of(release), self.script_of(hook, release)),
                 *(then if number == len(hooks) else ()),
             ]
-            what = f"`{shortened(hook.text, 120)}`"
+            what = f"`{shortened(hook, 120)}`"
             self.run(stage, calls, release=release, timeout=timeout, what=what)
 
     def _heed(self, output: Output) -> None:
