@@ -11,6 +11,7 @@ from opscli.config.hosts import Host
 from opscli.config.secrets import listed_references, references_in
 from opscli.config.table import SecretReferences
 from opscli.db.connect import reader
+from opscli.db.hidden.patterns import matched_patterns
 from opscli.errors import Failed, OpsError
 from opscli.hosts.command import HostCommand
 from opscli.hosts.fanout import Outcome, fan_out
@@ -24,6 +25,8 @@ Status = Literal["critical", "warning", "skipped", "ok"]
 Finding = dict[str, str | None]
 
 _ORDER: tuple[Status, ...] = ("critical", "warning", "skipped", "ok")
+_UNMATCHED = "unmatched_pattern"
+_WARNINGS = ("policy_denied", _UNMATCHED)
 # What opscli's own scripts need on a host.
 _TOOLS = ("cat", "grep", "head", "tail", "sleep", "mkdir", "mv", "rm")
 _PROBE = HostCommand(
@@ -71,6 +74,8 @@ def _trials(access: ReadAccess) -> Iterator[Trial]:
         yield trial("secret", _label(references), partial(_try_secret, access, references))
     for database in env.databases.values():
         yield trial("database", database.name, partial(_try_database, access, database))
+    if env.databases and (access.policy.read.hide or access.policy.read.show):
+        yield trial("policy", env.policy, partial(_try_patterns, access))
     for host in env.hosts.values():
         yield trial("host", host.name, partial(_try_host, access, host))
 
@@ -110,6 +115,28 @@ def _try_database(access: ReadAccess, database: Database) -> str:
         return f"{session.engine} {'.'.join(map(str, session.version))}"
 
 
+def _try_patterns(access: ReadAccess) -> str:
+    rules, matched = access.policy.read, set[str]()
+    for database in access.env.databases.values():
+        try:
+            _try_database(access, database)
+        except OpsError as error:
+            reason = f"Its hide and show patterns cannot be checked without {database.name}."
+            raise Failed(_UNMATCHED, reason, error.hint) from error
+        with reader(access, database) as session:
+            matched.update(matched_patterns(session, [*rules.hide, *rules.show]))
+    sections = {"hide": rules.hide, "show": rules.show}
+    if idle := [
+        f'{key} "{it}"' for key, each in sections.items() for it in each if it not in matched
+    ]:
+        raise Failed(
+            _UNMATCHED,
+            f"No column that opscli can see matches {listed(idle)}.",
+            "Compare it with `opscli db describe TABLE`, and mend the policy.",
+        )
+    return "each hide and show pattern matches a column"
+
+
 def _try_host(access: ReadAccess, host: Host) -> str:
     output = shell_for(access, host).run(_PROBE)
     if lacking := [tool for tool in _TOOLS if tool in output.stderr.splitlines()]:
@@ -124,7 +151,7 @@ def _try_host(access: ReadAccess, host: Host) -> str:
 def _tried(outcome: Outcome[Trial, str]) -> Finding:
     where = outcome.item.env, outcome.item.kind, outcome.item.target
     if outcome.error:
-        status: Status = "warning" if outcome.error.code == "policy_denied" else "critical"
+        status: Status = "warning" if outcome.error.code in _WARNINGS else "critical"
         return _finding(status, *where, outcome.error.message, outcome.error.hint)
     return _finding("ok", *where, outcome.unwrap())
 

@@ -9,9 +9,8 @@ from dataclasses import replace
 from opscli.config.databases import Database
 from opscli.db.connect import reader
 from opscli.db.guard import Statement, judge
-from opscli.db.hidden import masking
 from opscli.db.params import bind, parse_params
-from opscli.db.read import judged_result, with_nearest_names
+from opscli.db.read import judged_result, mask_for, with_nearest_names
 from opscli.db.session import Params
 from opscli.db.write import Write
 from opscli.errors import Invalid, Refused
@@ -82,7 +81,7 @@ def plan_sql(
     with with_nearest_names(access, database, sql), ExitStack() as opened:
         session = opened.enter_context(reader(access, database))
         statements = judge(session, bind(sql, params, session.dialect), access.policy)
-        masks = [masking(session, statement, access.policy) for statement in statements]
+        masks = [mask_for(access, session, statement) for statement in statements]
         if any(statement.effect != "read" for statement in statements):
             write = Write(database, session.engine, statements, masks, expect_rows, undo)
             return _write_plan(access, write, declared)
@@ -101,7 +100,7 @@ def plan_sql(
         held.close()
         return _explained(access, database, statements, undo=False)
 
-    step = Step(_summary(statements[0]), database.name, "read")
+    step = Step(_summary(access, statements[0]), database.name, "read")
     return ReadPlan(steps=[step], run=run, explain=explain)
 
 
@@ -166,7 +165,7 @@ def _run(access: WriteAccess, write: Write) -> Result:
 
 def _steps(access: ReadAccess, write: Write) -> list[Step]:
     name = write.database.name
-    summaries = [_summary(statement) for statement in write.statements[:_MOST_STEPS]]
+    summaries = [_summary(access, statement) for statement in write.statements[:_MOST_STEPS]]
     if more := len(write.statements[_MOST_STEPS:]):
         summaries.append(f"Run {counted(more, 'more statement')}")
     if write.irreversible:
@@ -176,8 +175,8 @@ def _steps(access: ReadAccess, write: Write) -> list[Step]:
     return [Step(summary, name, "write") for summary in [*summaries, commit]]
 
 
-def _summary(statement: Statement) -> str:
-    return f"Run {shortened(redact_sql(statement.sql), 300)}"
+def _summary(access: ReadAccess, statement: Statement) -> str:
+    return f"Run {shortened(redact_sql(statement.sql, hiding=access.hiding), 300)}"
 
 
 def _explained(

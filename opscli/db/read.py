@@ -39,7 +39,7 @@ def guarded_read(
         reader(access, database, timeout=timeout) as session,
     ):
         statement, mask = judged_read(access, session, sql, params or {})
-        with _masked(session, statement, mask, most_rows, ROW_BYTES) as stream:
+        with _masked(access, session, statement, mask, most_rows, ROW_BYTES) as stream:
             yield stream
 
 
@@ -47,13 +47,20 @@ def judged_read(
     access: ReadAccess, session: Session, sql: str, params: Params
 ) -> tuple[Statement, Mask]:
     statement = require_read(session, bind(sql, params, session.dialect), access.policy)
-    return statement, masking(session, statement, access.policy)
+    return statement, mask_for(access, session, statement)
+
+
+def mask_for(access: ReadAccess, session: Session, statement: Statement) -> Mask:
+    """For the caller's own SQL, whose literals are masked by what the catalog has now said."""
+    mask = masking(session, statement, access.policy)
+    access.sql_tables.update(mask.hiding.tables)
+    return mask
 
 
 def judged_result(access: ReadAccess, session: Session, statement: Statement, mask: Mask) -> Result:
     """The capped result of a statement that was judged a read in this same session."""
     row_bytes = max(ROW_BYTES, 2 * access.limits.bytes)
-    with _masked(session, statement, mask, access.limits.rows + 1, row_bytes) as stream:
+    with _masked(access, session, statement, mask, access.limits.rows + 1, row_bytes) as stream:
         return _capped(access, stream)
 
 
@@ -82,7 +89,12 @@ def with_masked_errors(mask: Mask) -> Iterator[None]:
 
 @contextmanager
 def _masked(
-    session: Session, statement: Statement, mask: Mask, most_rows: int | None, row_bytes: int
+    access: ReadAccess,
+    session: Session,
+    statement: Statement,
+    mask: Mask,
+    most_rows: int | None,
+    row_bytes: int,
 ) -> Iterator[Stream]:
     # A row limit on the server would show up in the plan that EXPLAIN gives.
     most_rows = most_rows if statement.verb == "SELECT" else None
@@ -92,6 +104,8 @@ def _masked(
     ):
         if mask.active:
             names = [column.name for column in stream.columns]
+            if notice := mask.notice(names):
+                access.warn(notice)
             stream.batches = (list(mask.rows(names, batch)) for batch in stream.batches)
         yield stream
 

@@ -12,7 +12,7 @@ from opscli.db.guard import Statement
 from opscli.db.hidden import Mask
 from opscli.db.lexer import tokenize
 from opscli.db.read import Page, with_masked_errors
-from opscli.db.session import Outcome, SqlError, WriteSession
+from opscli.db.session import UNCONFIRMED_ROLLBACK, Outcome, SqlError, WriteSession
 from opscli.db.values import shown
 from opscli.errors import Failed, Interrupted, OpsError, OutcomeUnknown, Refused
 from opscli.safety.access import ReadAccess, WriteAccess
@@ -271,6 +271,8 @@ class _Attempt:
         limits, names = self.access.limits, [column.name for column in outcome.columns]
         self.page = self.page or Page(outcome.columns, limits.rows, limits.bytes)
         if names == self.page.names and not self.page.truncated:
+            if notice := self.write.masks[index].notice(names):
+                self.access.warn(notice)
             rows = self.write.masks[index].rows(names, outcome.rows[: limits.rows + 1])
             self.page.add(shown(outcome.columns, rows))
         self.page.truncated |= outcome.truncated or names != self.page.names
@@ -293,8 +295,8 @@ class _Attempt:
         # After a deadlock the server has rolled back already, and warns no more.
         if not whole or (self.unprotected and self.affected):
             return self._partly_applied(error)
-        if self.sent and error is cause:
-            fate = "It was rolled back"
+        if self.sent and error is cause and error.code != "read_only_server":
+            fate = "It was rolled back" if session.rollback_confirmed else UNCONFIRMED_ROLLBACK
             if self.write.irreversible:
                 fate = "What it had done by then, if anything, is not rolled back"
             error.message = f"{error.message.rstrip('.')}. {fate}."

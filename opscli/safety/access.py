@@ -13,6 +13,7 @@ from opscli.config.location import Location
 from opscli.config.secrets import Secrets
 from opscli.errors import Refused
 from opscli.safety.command import Command, Options
+from opscli.safety.hiding import Columns, Hiding
 from opscli.safety.limits import Limits, limits_for
 from opscli.safety.plan import Result
 from opscli.safety.policy import Policy
@@ -75,6 +76,8 @@ class ReadAccess:
     limits: Limits
     resources: Resources = field(default_factory=Resources)
     warnings: list[str] = field(default_factory=list)
+    # The tables that this call's SQL names, once a catalog has said which columns are hidden.
+    sql_tables: dict[str, Columns] = field(default_factory=dict)
     trusted: Project | None = None
     environment: Environment | None = None
     read_refusal: Refused | None = None
@@ -95,6 +98,10 @@ class ReadAccess:
     @property
     def commands(self) -> Mapping[str, Command]:
         return self._program.commands()
+
+    @property
+    def hiding(self) -> Hiding:
+        return Hiding(self.policy.read, self.sql_tables)
 
     def require_read(self) -> None:
         """Called by whatever opens a database, a host or a URL."""

@@ -1,7 +1,5 @@
 """Getting a person's yes for a write that the policy lists under `approve`."""
 
-import fnmatch
-import re
 import time
 from collections.abc import Mapping
 from typing import Any
@@ -11,10 +9,11 @@ from opscli.errors import Interrupted, Refused
 from opscli.safety import approvals
 from opscli.safety.access import ReadAccess
 from opscli.safety.approvals import Approval
+from opscli.safety.hiding import Hiding
 from opscli.safety.plan import Result
 from opscli.safety.policy import Decision, Policy
 from opscli.safety.proposal import Proposal
-from opscli.safety.redaction import redact_sql
+from opscli.safety.redaction import masked_parameter, redact_sql, secret_placeholders
 
 POLL_SECONDS = 0.2
 
@@ -63,13 +62,14 @@ def confirm(access: ReadAccess, shown: Mapping[str, Any], headline: str) -> None
 
 def without_hidden_values(policy: Policy, shown: Mapping[str, Any]) -> Mapping[str, Any]:
     """A request as anyone may read it. Whoever may approve it gets the literals too."""
-    sql = shown["arguments"].get("sql", "")
-    words = set(re.findall(r"\w+", sql.lower()))
-    tables = [pattern.lower().split(".")[-2:][0] for pattern in policy.read.hide]
-    if not any(fnmatch.filter(words, table) for table in tables):
+    sql, hiding = shown["arguments"].get("sql"), Hiding(policy.read)
+    if not sql:
         return shown
-    steps = [step | {"summary": redact_sql(step["summary"], True)} for step in shown["steps"]]
-    return {**shown, "steps": steps, "arguments": {"sql": redact_sql(sql, literals=True)}}
+    arguments = {**shown["arguments"], "sql": redact_sql(sql, hiding=hiding)}
+    if "param" in arguments:
+        secret = secret_placeholders(sql, hiding)
+        arguments["param"] = [masked_parameter(each, secret) for each in arguments["param"]]
+    return {**shown, "arguments": arguments}
 
 
 def _ask(access: ReadAccess, proposal: Proposal) -> Approval:

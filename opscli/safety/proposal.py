@@ -149,7 +149,7 @@ class Proposal:
             "steps": self._steps(),
             **{key: value for key, value in self.plan.details.items() if key != "affected"},
             # Last, so that these are still on the screen when the question is.
-            "arguments": shown_values(request, mask_literals=False, most=2**31),
+            "arguments": shown_values(request, self.access.hiding.for_approver(), 2**31),
             **{key: value for key, value in self.plan.details.items() if key == "affected"},
             **({"reason": reason} if reason else {}),
         }
@@ -168,6 +168,6 @@ class Proposal:
         texts = [self.values[name], *(self.values.get("param") or [])]
         if sum(map(len, texts)) > INLINE_STATEMENT_CHARACTERS:
             return False
-        shown = shown_values(self.request, mask_literals=False, most=INLINE_STATEMENT_CHARACTERS)
+        shown = shown_values(self.request, self.access.hiding, INLINE_STATEMENT_CHARACTERS)
         on_one_line = " ".join(texts).replace("\r\n", " ").replace("\n", " ").expandtabs()
         return texts == [shown[name], *shown.get("param", [])] and on_one_line.isprintable()

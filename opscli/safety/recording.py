@@ -11,6 +11,7 @@ from opscli.config.location import Location
 from opscli.errors import Failed, Refused
 from opscli.safety.audit import AuditLog, new_id
 from opscli.safety.command import Request
+from opscli.safety.hiding import Hiding
 from opscli.safety.plan import Result
 from opscli.safety.redaction import redact_argument, redact_sql, secret_placeholders
 from opscli.wording import shortened
@@ -41,6 +42,7 @@ class Recording:
         self._started = time.monotonic()
 
     def describe(self, request: Request, *, mask_literals: bool) -> None:
+        hiding = None if mask_literals else Hiding(cautious=True)
         options = request.options
         mode = "dry-run" if options.dry_run else "explain" if options.explain else None
         extra = {
@@ -52,7 +54,7 @@ class Recording:
         self.facts |= {
             "command": request.command.name,
             "write": options.applies,
-            "arguments": shown_values(request, mask_literals=mask_literals, most=TEXT_CHARACTERS),
+            "arguments": shown_values(request, hiding, TEXT_CHARACTERS),
             **{key: value for key, value in extra.items() if value},
         }
 
@@ -96,12 +98,16 @@ class Recording:
         log.append(event, self.facts | facts, durable=durable)
 
 
-def shown_values(request: Request, *, mask_literals: bool, most: int) -> dict[str, Any]:
-    """The values that were given, without secrets."""
+def shown_values(
+    request: Request, hiding: Hiding | None, most: int, declared_sql: str = ""
+) -> dict[str, Any]:
+    """The values that were given, without secrets. With no policy at hand, any may be one."""
     command = request.command
     statement = request.values.get(command.statement or "") or ""
-    redacted = redact_sql(statement, mask_literals)
-    secret_names = secret_placeholders(statement) if request.values.get("param") else set()
+    redacted = redact_sql(statement, hiding is None, hiding or Hiding())
+    filled = statement if request.values.get("param") else declared_sql
+    secret_names = secret_placeholders(filled, hiding or Hiding())
+    secrecy_of = (hiding or Hiding()).among(())
 
     def shown(value: Any) -> Any:
         if isinstance(value, list | tuple):
@@ -109,7 +115,9 @@ def shown_values(request: Request, *, mask_literals: bool, most: int) -> dict[st
         if not isinstance(value, str):
             return value
         name, assigned, _ = value.partition("=")
-        if assigned and (mask_literals or name in secret_names):
+        if assigned and (
+            not hiding or name in secret_names or (name.isidentifier() and secrecy_of(name))
+        ):
             return f"{name}=***"
         return shortened(redact_argument(value), most)
 

@@ -1,4 +1,4 @@
-"""Takes passwords, or all literals, out of text that is recorded or shown back.
+"""Takes the values of hidden columns, passwords among them, out of text that is shown or kept.
 
 The text may come from any engine, in any quoting mode, and may be cut short. So it is read
 under each way of quoting, and whatever any of them calls a secret's literal is masked.
@@ -6,11 +6,12 @@ under each way of quoting, and whatever any of them calls a secret's literal is 
 
 import re
 from collections import Counter
-from collections.abc import Iterator
-from dataclasses import dataclass, field
-from functools import cache
+from collections.abc import Collection, Iterator
 
 from opscli.config.secrets import KINDS
+from opscli.safety.credentials import is_credential
+from opscli.safety.hiding import Hiding, Secrecy
+from opscli.safety.literals import Token, statements
 
 MASK = "'***'"
 # Where the readings disagree, the mask may cover code, and whoever approves has to know.
@@ -19,130 +20,77 @@ DOUBTFUL_MASK = "'*** quoted ambiguously: this may hide more than a value ***'"
 _SECRET_WORD = (
     r"(?:pass(?:word|wd|phrase)?|pwd|secret|token|api_?key|credentials?)(?:_(?:hash|digest|key))?"
 )
-_SECRET_NAME = re.compile(rf"(?:.*_)?{_SECRET_WORD}")
-_MENTION = re.compile(r"pass|pwd|secret|token|api_?key|credential|identified|crypt|://", re.I)
 _URL_PASSWORD = re.compile(r"(://[^\s/:@'\"]*:)(?:(?!://)[^\s'\"])*@")
 _ASSIGNED_SECRET = re.compile(rf"(?<![a-z])({_SECRET_WORD}\"?\s*[=:]\s*)\S.*", re.I | re.S)
-# Inside a string: `password=x` in a connection string, `"password": "x"` in JSON.
-_SECRET_IN_TEXT = re.compile(
-    rf"""(?<![a-z])({_SECRET_WORD}(?:\"\s*:|\s*=)\s*)(?:"[^"]*"|[^\s'"&;]+)""", re.I
+# `password=x` in a connection string, `"password": "x"` in JSON.
+_SETTING = re.compile(r"""(?<![\w-])([\w-]++)(?:\\?"\s*+:\s*+|=|(?P<spaced>\s++=\s*+))""")
+_VALUE = re.compile(
+    r"""\\?"(?P<double>[^"]*+)"|''(?P<doubled>[^']++)''|'(?P<single>(?:[^'\\]|\\.)++)'"""
+    r"""|(?!\$\d+\b|\?)(?P<bare>(?:(?!,[\w.]+=|\}\Z)[^\s'"&;])++)"""
 )
-# After these, "x" is a value in MySQL. Anywhere else it is taken for a name.
-_BEFORE_VALUE = {*"=<>(,", "like", "by", "password", "and", "then", "else", "replace"}
+_ELEMENT_START = re.compile(r'[{,]"[\w.]*\Z')
+_ELEMENT_REST = re.compile(r'(?P<element>(?:[^"\\]|\\.)++)')
+_REMARK = re.compile(r"(?<!\w)(\w++)(?:\s*+[=:]|\s++(?:is|was|to)\b|\s*+(?=['\"]))")
 _NESTING = 3
+_CREDENTIALS_ONLY = Hiding()
 
 Span = tuple[int, int, str]
 
 
-@cache
-def _scanner(escapes: bool, dollars: bool) -> re.Pattern[str]:
-    def quoted(quote: str) -> str:
-        inside = rf"[^{quote}\\]|\\.?" if escapes else f"[^{quote}]"
-        return rf"{quote}(?:{inside}|{quote}{quote})*+(?:{quote}|\Z)"
-
-    dollar = r"|(?P<tag>\$\w*\$).*?(?:(?P=tag)|\Z)" if dollars else ""
-    comment = r"--[^\n]*|/\*(?!M?!).*?(?:\*/|\Z)" + ("" if dollars else r"|#[^\n]*")
-    literal = "|".join(map(quoted, "'\"")) + dollar
-    return re.compile(
-        rf"(?P<comment>{comment})|(?:[a-zA-Z]&?|_\w+)?(?P<literal>{literal})"
-        r"|(?P<number>0[xX][0-9a-fA-F]+|0[bB][01]+|\d+\.?\d*(?:[eE][-+]?\d+)?)"
-        r"|(?P<word>`[^`]*`|[\w$]+)|[^\s\w]",
-        re.DOTALL,
-    )
-
-
-@dataclass
-class _Statement:
-    """Follows one statement's tokens, far enough to know where a secret would stand."""
-
-    first: str = ""
-    previous: str = ""
-    sets_credentials: bool = False
-    follows_secret_name: bool = False
-    calls: list[str] = field(default_factory=list)  # the word before each open parenthesis
-    position: int = 0  # in an INSERT's list of columns, or in a row of its values
-    row_depth: int | None = None
-    secret_columns: set[int] = field(default_factory=set)
-
-    @property
-    def expects_secret(self) -> bool:
-        return (
-            self.sets_credentials
-            or self.follows_secret_name
-            or any(call.endswith("crypt") for call in self.calls[-3:])
-            or (self.row_depth is not None and self.position in self.secret_columns)
-        )
-
-    def see(self, token: str, *, is_call: bool = False) -> None:
-        depth, in_columns = len(self.calls), self.row_depth is None
-        self.first = self.first or token
-        if _SECRET_NAME.fullmatch(token):
-            self.follows_secret_name = True
-            self.sets_credentials |= (self.first, self.previous) == ("set", "set")
-            if self.first in ("insert", "replace") and depth == 1 and in_columns:
-                self.secret_columns.add(self.position)
-        elif not is_call and token not in (*"=<>!(]", "like", "in", "not"):
-            self.follows_secret_name = False
-        if self.previous == "identified" and token in ("by", "with", "via"):
-            self.sets_credentials = True
-        elif token in ("values", "value", "select") and not depth and in_columns:
-            self.row_depth, self.position = int(token != "select"), 0
-        elif token == "(":
-            self.position *= bool(depth) or self.row_depth == 0
-            self.calls.append(self.previous)
-        elif token == ")":
-            del self.calls[-1:]
-        elif token == "," and depth == (1 if in_columns else self.row_depth):
-            self.position += 1
-        self.previous = token
+def _masks(
+    sql: str, quoting: tuple[bool, bool], literals: bool, hiding: Hiding, nesting: int
+) -> Iterator[Span]:
+    for tokens in statements(sql, *quoting, hiding):
+        has_secrets = literals or any(map(_is_secret, tokens))
+        for token in tokens:
+            masked = token.text
+            if token.kind == "comment":
+                masked = _comment(token.text, hiding, whole=has_secrets)
+            elif token.kind != "word" and (literals or _is_secret(token)):
+                masked = "?" if token.kind == "number" else MASK
+            elif token.kind == "string":
+                masked = _inside(token.text, hiding, nesting)
+            yield token.start, token.start + len(token.text), masked
 
 
-def _masks(sql: str, scanner: re.Pattern[str], literals: bool, nesting: int) -> Iterator[Span]:
-    statement = _Statement()
-    for token in scanner.finditer(sql):
-        text, following = token["literal"], sql[token.end() : token.end() + 1]
-        is_name = (
-            text
-            and text[0] == '"'
-            and (statement.previous not in _BEFORE_VALUE or following == ".")
-        )
-        if text and not is_name and not _SECRET_NAME.fullmatch(text.strip('"').lower()):
-            masked = MASK if literals or statement.expects_secret else _inside(text, nesting)
-            yield (*token.span("literal"), masked)
-            statement.see("'")
-        elif token["comment"]:
-            yield (*token.span(), _inside(token[0], nesting))
-        elif token["number"]:
-            yield from [(*token.span(), "?")] if literals else ()
-        elif token[0] == ";":
-            statement = _Statement()
-        else:
-            statement.see(token[0].strip('"`').lower(), is_call=following == "(")
+def _is_secret(token: Token) -> bool:
+    if token.kind == "number" and token.secrecy == Secrecy.CREDENTIAL:
+        return len(token.text) > 2  # a flag or a count is no password
+    return token.kind in ("string", "number") and bool(token.secrecy) and token.text != "''"
 
 
-def _inside(text: str, nesting: int) -> str:
-    """A string or a comment, which may hold a connection string or more SQL, as in DO."""
-    if not _MENTION.search(text):
+def _comment(text: str, hiding: Hiding, *, whole: bool) -> str:
+    """Nothing says which column a value in a comment belongs to."""
+    opening = "#" if text[0] == "#" else text[:2]
+    closing = " */" if opening == "/*" and text.endswith("*/") else ""
+    secrecy_of = hiding.among(())
+    names_hidden = Secrecy.HIDDEN in map(secrecy_of, re.findall(r"\w+", text))
+    if whole or names_hidden or (hiding.cautious and hiding.rules.hide):
+        return f"{opening} ***{closing}"
+    remark = next((found for found in _REMARK.finditer(text) if secrecy_of(found[1])), None)
+    return redact_urls(f"{text[: remark.end()]} ***{closing}" if remark else text)
+
+
+def _inside(text: str, hiding: Hiding, nesting: int) -> str:
+    """A string, which may hold a connection string or more SQL, as in DO."""
+    text = redact_assignments(text, in_a_string=True)
+    opening = text[: text.index("$", 1) + 1] if text[0] == "$" else text[0]
+    body = text[len(opening) :].replace("''", "'") if opening == "'" else text[len(opening) :]
+    if not re.search(r"['\"]|\$\w*\$", body[: -len(opening)]):
         return text
-    text = _SECRET_IN_TEXT.sub(r"\1***", redact_urls(text))
-    opening = re.match(r"\$\w*\$|--|/\*|.", text)
-    assert opening
     if not nesting:
         return MASK
-    doubled = opening[0] == "'"
-    body = text[opening.end() :].replace("''", "'") if doubled else text[opening.end() :]
-    holds_literal = re.search(r"['\"]|\$\w*\$", body[: -len(opening[0])])
-    redacted = _redact(body, False, nesting - 1) if holds_literal else body
-    return text if redacted == body else opening[0] + redacted
+    closing = opening if body.endswith(opening) else ""
+    body = body.removesuffix(closing)
+    redacted = _redact(body, False, hiding, nesting - 1)
+    return text if redacted == body else opening + redacted + closing
 
 
-def _redact(sql: str, literals: bool, nesting: int) -> str:
-    if not (literals or _MENTION.search(sql)):
-        return sql
+def _redact(sql: str, literals: bool, hiding: Hiding, nesting: int) -> str:
     escapes = (False, True) if "\\" in sql else (False,)
     dollars = (False, True) if "$" in sql or "#" in sql else (False,)
     readings = [
-        set(_masks(sql, _scanner(escape, dollar), literals, nesting))
+        set(_masks(sql, (escape, dollar), literals, hiding, nesting))
         for escape in escapes
         for dollar in dollars
     ]
@@ -164,18 +112,44 @@ def _redact(sql: str, literals: bool, nesting: int) -> str:
     return redact_urls("".join([*pieces, sql[position:]]))
 
 
-def redact_sql(sql: str, literals: bool = False) -> str:
-    """`sql` without its passwords or, with `literals`, without any string or number."""
-    return _redact(sql, literals, _NESTING)
+def redact_sql(sql: str, literals: bool = False, hiding: Hiding = _CREDENTIALS_ONLY) -> str:
+    """`sql` without the values of hidden columns or, with `literals`, without any value."""
+    return _redact(sql, literals, hiding, _NESTING)
 
 
-def secret_placeholders(sql: str) -> set[str]:
-    """Each `:name` that stands where a password would."""
-    if ":" not in sql or not _MENTION.search(sql):
+def secret_placeholders(sql: str, hiding: Hiding = _CREDENTIALS_ONLY) -> set[str]:
+    """Each `:name` that stands where a hidden column's value would."""
+    if ":" not in sql:
         return set()
     as_literals = re.sub(r"(?<![:\w'])(:\w+)", r"'\1'", sql)
-    kept = re.findall(r"':(\w+)'", redact_sql(as_literals))
+    kept = re.findall(r"':(\w+)'", redact_sql(as_literals, hiding=hiding))
     return set(Counter(re.findall(r"':(\w+)'", as_literals)) - Counter(kept))
+
+
+def masked_parameter(assignment: str, secret_names: Collection[str]) -> str:
+    name, assigned, _ = assignment.partition("=")
+    return f"{name}=***" if assigned and name in secret_names else assignment
+
+
+def redact_assignments(text: str, *, in_a_string: bool = False) -> str:
+    """A connection string, a list of settings or JSON, without its credentials.
+
+    Outside a string, `token = x` is more likely to be SQL, and is left alone.
+    """
+    pieces, position = [], 0
+    for setting in _SETTING.finditer(text):
+        start, end = setting.span()
+        if start < position or not is_credential(setting[1]):
+            continue
+        # PostgreSQL quotes an array's element as a whole: {"password=two words"}.
+        is_element = text[end - 1] == "=" and _ELEMENT_START.search(text, max(start - 80, 0), start)
+        value = (_ELEMENT_REST if is_element else _VALUE).match(text, end)
+        kind = value and value.lastgroup
+        is_sql = kind == "single" if in_a_string else setting["spaced"]
+        if value and kind and not is_sql:
+            pieces += [text[position : value.start(kind)], "***"]
+            position = value.end(kind)
+    return redact_urls("".join([*pieces, text[position:]]))
 
 
 def redact_urls(text: str) -> str:

@@ -181,7 +181,7 @@ def test_hashes_sampled_into_pg_stats_never_show(query, database):
     assert (reply.code, "SCRAM" in reply.stdout) == (0, False)
     for condition in ("true", "tablename = 'pg_authid'", "tablename = 't' OR true"):
         sql = f"SELECT reverse(histogram_bounds::text) FROM pg_stats WHERE {condition}"
-        assert query(sql).error["code"] == "secret_catalog"
+        assert {cell for (cell,) in query(f"{sql} LIMIT 99").data["rows"]} == {"***"}
     assert query("SELECT histogram_bounds FROM pg_stats WHERE tablename = 't'").code == 0
     assert query("SELECT max(null_frac) FROM pg_stats").code == 0
 

@@ -1,7 +1,8 @@
 """Other sessions' statements, made fit to show."""
 
+from opscli.db.hidden.text import without_values
 from opscli.safety.access import ReadAccess
-from opscli.safety.redaction import redact_sql
+from opscli.safety.hiding import Hiding
 from opscli.wording import shortened
 
 # Servers are asked for this much of a statement: well past what is shown, and still bounded.
@@ -10,8 +11,8 @@ _SHOWN_CHARACTERS = 400
 
 
 def shown_statement(access: ReadAccess, sql: str | None) -> str | None:
-    """One line, with no password and, where the policy hides columns, no literal."""
+    """One line, without the literals that may be a hidden column's."""
     if not sql:
         return None
-    safe = redact_sql(access.secrets.redact(sql), literals=bool(access.policy.read.hide))
+    safe = without_values(access.secrets.redact(sql), Hiding(access.policy.read, cautious=True))
     return shortened(" ".join(safe.split()), _SHOWN_CHARACTERS)

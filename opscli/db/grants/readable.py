@@ -6,10 +6,12 @@ from dataclasses import dataclass, field
 from opscli.db.guard import require_read
 from opscli.db.guard.code import Reference
 from opscli.db.hidden import masking
-from opscli.db.hidden.columns import fold, guarded_tables
+from opscli.db.hidden.columns import guarded_tables
+from opscli.db.hidden.tables import Tables
 from opscli.db.schema.catalog import Table, columns_of
 from opscli.db.session import Session, SqlError
 from opscli.errors import Refused
+from opscli.safety.hiding import fold
 from opscli.safety.policy import Policy
 
 
@@ -36,7 +38,10 @@ def readable_under(session: Session, policy: Policy, tables: Sequence[Table]) ->
     if not policy.read.hide:
         return Readable(list(tables))
     references = {table: Reference(table.schema, table.name, 0, 0) for table in tables}
-    guarded = guarded_tables(session, policy, list(references.values()))
+    stored = Tables(session)
+    stored.load(references.values())
+    meant = [(each, stored.named(each)) for each in references.values()]
+    guarded = guarded_tables(stored, policy.read, meant)
     hidden = {table: guarded[each].hidden for table, each in references.items() if each in guarded}
     columns = columns_of(session, list(hidden))
     found = Readable()

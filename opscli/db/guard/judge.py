@@ -9,6 +9,7 @@ from opscli.db.guard import mysql, postgresql, sqlite
 from opscli.db.guard.clauses import in_clauses, in_settings
 from opscli.db.guard.code import Code
 from opscli.db.guard.shape import Shape, lacks_where, shape_of
+from opscli.db.guard.tables import Table
 from opscli.db.guard.verdict import VOUCH, Catalog, Concern, Source, Statement
 from opscli.db.guard.versioned_comments import confirm_comments
 from opscli.db.lexer import Dialect, Piece, Token, split
@@ -16,7 +17,7 @@ from opscli.errors import Invalid, Refused
 from opscli.safety.policy import Policy
 
 MOST_SOURCES = 500
-_RESOLVERS: dict[str, Callable[[Catalog, Source, Policy], Iterator[Concern | Source]]] = {
+_RESOLVERS: dict[str, Callable[[Catalog, Source, Policy], Iterator[Concern | Source | Table]]] = {
     "mysql": mysql.resolve,
     "mariadb": mysql.resolve,
     "postgresql": postgresql.resolve,
@@ -138,9 +139,11 @@ def _look_through(
     resolve = _RESOLVERS[catalog.dialect.engine]
     paths: list[tuple[Source, tuple[str, ...]]] = [(own, ())]
     seen = set()
-    concerns = []
+    sources, concerns = [], []
     for source, path in paths:
-        for found in (*source.concerns, *resolve(catalog, source, policy)):
+        resolved = list(resolve(catalog, source, policy))
+        sources.append(replace(source, tables=[it for it in resolved if isinstance(it, Table)]))
+        for found in (*source.concerns, *(it for it in resolved if not isinstance(it, Table))):
             if isinstance(found, Concern):
                 if found.level == "secret" or not source.excused:
                     concerns.append(_along(path, found))
@@ -157,7 +160,7 @@ def _look_through(
                 f"The statement reaches more than {MOST_SOURCES} views and functions.",
                 "Query the tables beneath them.",
             )
-    return [source for source, _ in paths], concerns
+    return sources, concerns
 
 
 def _along(path: tuple[str, ...], concern: Concern) -> Concern:

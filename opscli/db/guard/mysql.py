@@ -2,10 +2,15 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from itertools import groupby
+from operator import itemgetter
+from typing import Any
 
 from opscli.db.guard import mysql_builtins as builtins
 from opscli.db.guard.code import Code, Reference
 from opscli.db.guard.programs import in_mysql_body, in_query
+from opscli.db.guard.secret_catalogs import secret_columns
+from opscli.db.guard.tables import MYSQL, MYSQL_ENDING, Table, mysql_table
 from opscli.db.guard.unresolved import must_be_a_table, unresolved
 from opscli.db.guard.verdict import VOUCH, Catalog, Concern, Source, is_vouched, secret_catalog
 from opscli.db.guard.versioned_comments import confirm_comments
@@ -18,10 +23,7 @@ MOST_NAMES = 200
 _SYS_DEFINERS = ("mysql.sys@localhost", "mariadb.sys@localhost")
 _DEFINITIONS = keywords("CREATE ALTER DROP RENAME")
 _BODY_STARTS = keywords("BEGIN RETURN IF CASE LOOP WHILE REPEAT FOR")
-# information_schema is quick only when both names are given, so each object has its own branch.
-_TABLE = """SELECT {n}, table_schema, table_name, table_type, engine FROM information_schema.tables
-WHERE table_schema = {schema} AND table_name = {name}"""
-_FUNCTION = """SELECT {n}, routine_schema, routine_name, definer, NULL
+_FUNCTION = """SELECT {n}, routine_schema, routine_name, definer, NULL, 0, NULL, NULL
 FROM information_schema.routines
 WHERE routine_schema = {schema} AND routine_name = {name} AND routine_type = 'FUNCTION'"""
 _VIEW = """SELECT view_definition, definer FROM information_schema.views
@@ -37,7 +39,7 @@ def literal(text: str | None) -> str:
     return f"_utf8mb4 x'{text[:200].encode(errors='replace').hex()}'"
 
 
-def resolve(catalog: Catalog, source: Source, policy: Policy) -> Iterator[Concern | Source]:
+def resolve(catalog: Catalog, source: Source, policy: Policy) -> Iterator[Concern | Source | Table]:
     code = source.code
     tables, calls = defaultdict(list), {}
     for relation in source.relations:
@@ -52,21 +54,25 @@ def resolve(catalog: Catalog, source: Source, policy: Policy) -> Iterator[Concer
             yield concern
         elif not _is_certain(code, call):
             calls[call.schema or source.schema, call.name, bool(call.schema)] = call
-    asked = [(_TABLE, *key) for key in tables] + [(_FUNCTION, *key[:2]) for key in calls]
-    answers = _ask(catalog, asked)
+    asked = [(MYSQL, *key) for key in tables] + [(_FUNCTION, *key[:2]) for key in calls]
+    answers = ask(catalog, asked)
     for n, mentions in enumerate(tables.values()):
         if n in answers:
-            yield from _table(catalog, code, answers[n], policy)
+            yield mysql_table(answers[n])
+            yield from _table(catalog, code, answers[n][0][1:5], policy)
         elif any(must_be_a_table(code, each) for each in mentions):
             yield from _unlisted(catalog, source, mentions[0])
     for n, call in enumerate(calls.values(), len(tables)):
         if n in answers:
-            yield from _function(catalog, answers[n], policy)
+            yield from _function(catalog, answers[n][0][1:5], policy)
         elif not is_vouched(policy.read.functions, call.schema or source.schema, call.name):
             yield from _not_stored(source, call)
 
 
-def _ask(catalog: Catalog, asked: Sequence[tuple[str, str | None, str]]) -> dict[int, list[str]]:
+def ask(
+    catalog: Catalog, asked: Sequence[tuple[str, str | None, str]]
+) -> dict[int, list[Sequence[Any]]]:
+    """The rows of each question about a schema and a name, by its position."""
     if len(asked) > MOST_NAMES:
         raise Refused(
             "too_many_names",
@@ -77,8 +83,8 @@ def _ask(catalog: Catalog, asked: Sequence[tuple[str, str | None, str]]) -> dict
         template.format(n=n, schema=literal(schema), name=literal(name))
         for n, (template, schema, name) in enumerate(asked)
     )
-    rows = catalog.fetch(f"{sql} LIMIT {10 * MOST_NAMES}") if asked else ()
-    return {int(n): rest for n, *rest in rows}
+    rows = catalog.fetch(sql + MYSQL_ENDING) if asked else ()
+    return {int(n): list(same) for n, same in groupby(rows, itemgetter(0))}
 
 
 def _unlisted(catalog: Catalog, source: Source, relation: Reference) -> Iterator[Concern]:
@@ -101,7 +107,7 @@ def _quoted(*names: str | None) -> str:
 
 def _server_table(code: Code, schema: str, name: str) -> Iterator[Concern]:
     schema = schema.lower()
-    if schema == "mysql" and name.lower() in builtins.SECRET_TABLES:
+    if code.changes and secret_columns(code.dialect, schema, name):
         yield secret_catalog(f"mysql.{name}")
     elif schema in builtins.SERVER_SCHEMAS and not name.isascii():
         yield unresolved(f"{schema}.{name}")  # the server may take it for the unaccented name

@@ -94,10 +94,6 @@ ACTING_PREFIXES = tuple(
     """)
 )
 
-SECRET_TABLES = keywords("""
-    user global_priv password_history servers slave_master_info password_reuse_check_history
-    spider_tables spider_link_mon_servers spider_xa_member spider_xa_failed_log
-""")
 SERVER_SCHEMAS = keywords("mysql performance_schema sys information_schema")
 # These engines fetch their rows from files, programs or other servers.
 FOREIGN_ENGINES = keywords("federated federatedx connect spider sphinx")

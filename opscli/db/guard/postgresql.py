@@ -3,18 +3,19 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from opscli.db.guard import postgresql_builtins as builtins
 from opscli.db.guard import postgresql_names as names
 from opscli.db.guard import postgresql_queries as queries
 from opscli.db.guard.postgresql_functions import builtin, expression, stored
 from opscli.db.guard.postgresql_names import Found, Function, Relation
 from opscli.db.guard.postgresql_scope import FIRST_USER_OID
 from opscli.db.guard.postgresql_types import InPlay, builds_rows, clauses_for, takes_whole_rows
+from opscli.db.guard.secret_catalogs import secret_columns
+from opscli.db.guard.tables import Table, postgresql_table
 from opscli.db.guard.verdict import VOUCH, Catalog, Concern, Source, is_vouched, secret_catalog
 from opscli.safety.policy import Policy
 
 
-def resolve(catalog: Catalog, source: Source, policy: Policy) -> Iterator[Concern | Source]:
+def resolve(catalog: Catalog, source: Source, policy: Policy) -> Iterator[Concern | Source | Table]:
     code = source.code
     if not source.scope.bound and code.keys == ["SELECT", ""] and code.tokens[1].kind == "number":
         return  # a probe, SELECT 1, names nothing
@@ -25,6 +26,7 @@ def resolve(catalog: Catalog, source: Source, policy: Policy) -> Iterator[Concer
     has_classes = any(each.needs == "class" for each in found.unnamed)
     routes: dict[int, str] = {}
     for relation in relations:
+        yield postgresql_table(relation.schema, relation.name, relation.columns, relation.inherits)
         if relation.oid < FIRST_USER_OID or relation.kind == "t":
             yield from _server_relation(source, relation)
         elif relation.kind in ("v", "m"):
@@ -100,7 +102,7 @@ def _behind_table(
 
 def _server_relation(source: Source, relation: Relation) -> Iterator[Concern]:
     code, name = source.code, relation.name
-    if name in builtins.SECRET_RELATIONS or relation.kind == "t":
+    if relation.kind == "t" or (code.changes and secret_columns(code.dialect, None, name)):
         yield secret_catalog(name)
     elif code.changes and relation.schema == "pg_catalog":
         yield Concern("admin", f"{name} belongs to the server itself")

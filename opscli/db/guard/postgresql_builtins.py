@@ -86,14 +86,4 @@ ACTING = {
 }
 ACTING_LIBRARIES = keywords("dblink adminpack pg_surgery")
 
-SECRET_RELATIONS = keywords("""
-    pg_authid pg_shadow pg_user_mapping pg_user_mappings _pg_user_mappings user_mapping_options
-    pg_statistic
-""")
-# Monitoring needs the rest of these, so the one column is treated as hidden.
-SECRET_COLUMNS = {
-    "pg_subscription": "subconninfo",
-    "pg_hba_file_rules": "options",
-    "pg_file_settings": "setting",
-}
 SECRET_FUNCTIONS = keywords("pg_hba_file_rules pg_show_all_file_settings")

@@ -32,6 +32,8 @@ class _Placed(Named, frozen=True, kw_only=True):
 class Relation(_Placed, frozen=True, kw_only=True):
     kind: str
     row_type: int
+    columns: list[list[str]]
+    inherits: bool
     column_types: list[str]  # the oid and category of each that is not the server's own
     has_more: bool  # policies, children or expressions can run code when it is read
 

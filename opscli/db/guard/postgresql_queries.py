@@ -6,6 +6,7 @@ What a user or an extension made has an oid of 16384 or more. Languages 12 and 1
 
 from collections.abc import Iterable
 
+from opscli.db.guard import tables
 from opscli.db.guard.postgresql_builtins import ACTING
 from opscli.db.guard.postgresql_scope import Scope
 
@@ -76,6 +77,7 @@ _EXPRESSIONS = """SELECT pg_catalog.concat(indexprs, indpred) FROM pg_catalog.pg
 _PLACE = """CASE WHEN n.oid = pg_catalog.pg_my_temp_schema() THEN 'pg_temp' ELSE nspname END
   AS schema, {rank} AS rank"""
 RELATIONS = f"""SELECT c.oid, relname AS name, {_PLACE}, relkind AS kind, reltype AS row_type,
+  {tables.POSTGRESQL},
   ARRAY(SELECT atttypid || ' ' || (SELECT typcategory::text FROM pg_catalog.pg_type
       WHERE oid = atttypid)
     FROM pg_catalog.pg_attribute WHERE attrelid = c.oid AND atttypid >= 16384) AS column_types,

@@ -7,6 +7,7 @@ from typing import Any, Literal, Protocol
 
 from opscli.db.guard.code import Code, Reference
 from opscli.db.guard.postgresql_scope import Scope
+from opscli.db.guard.tables import Table
 from opscli.db.lexer import Dialect, Token
 
 Effect = Literal["read", "rows", "admin"]
@@ -50,6 +51,7 @@ class Source:
     excused: bool = False
     concerns: Sequence[Concern] = ()
     scope: Scope = field(default_factory=Scope)  # what its names mean on PostgreSQL
+    tables: Sequence[Table] = ()  # those that it names, once the guard has looked them up
 
     @property
     def relations(self) -> list[Reference]:

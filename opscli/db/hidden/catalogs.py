@@ -1,26 +1,18 @@
 """The server's own tables and commands that repeat what tables and statements hold."""
 
 import re
-from collections.abc import Callable
-from dataclasses import replace
 
 from opscli.db.guard.code import Code, Reference
-from opscli.db.guard.mysql_builtins import SERVER_SCHEMAS
-from opscli.db.guard.postgresql_builtins import SECRET_COLUMNS
+from opscli.db.guard.secret_catalogs import secret_columns
 from opscli.db.guard.verdict import Catalog, Source
-from opscli.db.hidden.columns import Guarded, fold, guarded_tables
+from opscli.db.hidden.columns import Guarded, certain_columns, hidden_by_policy
 from opscli.db.hidden.mask import hidden_use
-from opscli.db.lexer import keywords, plain_text_of
-from opscli.safety.policy import Policy, ReadRules
+from opscli.db.hidden.reach import Reach
+from opscli.db.lexer import keywords
+from opscli.safety.hiding import fold
 
-_SAMPLES = {
-    "postgresql": re.compile(r"pg_stats(_ext|_ext_exprs)?|pg_statistic_ext_data|pg_qualstats.*"),
-    "mysql": re.compile(
-        r"column_stat(istic)?s|innodb_ft_index_(table|cache)|optimizer_trace|query_cache_info"
-        r"|user_variables.*|error_log"
-    ),
-    "sqlite": re.compile(r"sqlite_(stat[234]|dbpage|dbdata)"),
-}
+# These quote values in any of their columns.
+_DUMPS = re.compile(r"pg_qualstats.*|optimizer_trace|query_cache_info|user_variables.*|error_log")
 _STATEMENT_TABLES = {
     "postgresql": re.compile(r"pg_stat_(activity|statements|monitor)"),
     "mysql": re.compile(
@@ -44,10 +36,6 @@ _RAW_FUNCTIONS = keywords("""
     pg_stat_get_activity pg_stat_get_backend_activity pg_stat_statements get_raw_page bt_page_items
     pg_logical_slot_peek_changes pg_logical_slot_get_changes ps_thread_trx_info ps_thread_stack
 """)
-_SETTINGS = keywords("pg_settings current_setting pg_show_all_settings pg_db_role_setting")
-_SAMPLED_PASSWORDS = """SELECT 1 FROM pg_catalog.pg_stats WHERE schemaname = 'pg_catalog'
-AND attname IN ('rolpassword', 'umoptions', 'subconninfo')
-AND (most_common_vals IS NOT NULL OR histogram_bounds IS NOT NULL)"""
 _USE_ACTIVITY = "opscli db activity and opscli db top show statements without their literals."
 
 
@@ -55,78 +43,52 @@ def _family(code: Code) -> str:
     return "mysql" if code.dialect.mysql_family else code.dialect.engine
 
 
-def _is_the_servers(session: Catalog, source: Source, table: Reference) -> bool:
-    schema = table.schema or source.schema or session.schema or ""
-    return not source.code.dialect.mysql_family or fold(schema) in SERVER_SCHEMAS
+def guarded_catalogs(reach: Reach, source: Source) -> dict[Reference, Guarded]:
+    """Those that can repeat a column under `hide`: in others' statements, or as samples."""
+    guarded = {}
+    for table in source.relations:
+        columns = certain_columns(reach.meant(source, table))
+        if _holds_statements(reach, source, table):
+            mysql = source.code.dialect.mysql_family
+            hidden = STATEMENT_COLUMNS | VALUE_COLUMNS if mysql else frozenset({"query"})
+            guarded[table] = Guarded(columns, hidden, statements=True)
+        elif (samples := reach.samples(source, table)) and samples.by_policy:
+            guarded[table] = Guarded(columns, samples.statistics.values, presence_shows=True)
+    return guarded
 
 
-def _statement_tables(session: Catalog, source: Source) -> list[Reference]:
-    pattern = _STATEMENT_TABLES[_family(source.code)]
-    return [
-        table
-        for table in source.code.relations
-        if pattern.fullmatch(fold(table.name)) and _is_the_servers(session, source, table)
-    ]
+def _holds_statements(reach: Reach, source: Source, table: Reference) -> bool:
+    named = _STATEMENT_TABLES[_family(source.code)].fullmatch(fold(table.name))
+    return bool(named) and reach.is_the_servers(source, table)
 
 
-def guarded_statement_tables(session: Catalog, source: Source) -> dict[Reference, Guarded]:
-    tables = _statement_tables(session, source)
-    if source.code.dialect.mysql_family:
-        guarded = Guarded(frozenset(), STATEMENT_COLUMNS | VALUE_COLUMNS, statements=True)
-        return dict.fromkeys(tables, guarded)
-    found = guarded_tables(session, Policy(read=ReadRules(hide=("query",))), tables)
-    return {table: replace(guarded, statements=True) for table, guarded in found.items()}
-
-
-def may_mention_passwords(session: Catalog, source: Source) -> bool:
+def reads_the_servers_text(reach: Reach, source: Source) -> bool:
+    """Definitions, settings and statements, any of which may mention a password."""
     code = source.code
-    names = {reference.name for reference in (*code.relations, *code.calls)}
-    return code.key(0) == "SHOW" or bool(names & _SETTINGS or _statement_tables(session, source))
+    return (
+        code.key(0) in ("SHOW", "DESCRIBE", "DESC", "PRAGMA")
+        or any(call.name.startswith(("pg_", "current_setting")) for call in code.calls)
+        or any(reach.is_the_servers(source, table) for table in source.relations)
+    )
 
 
-def password_columns(session: Catalog, source: Source) -> dict[Reference, Guarded]:
-    """PostgreSQL's catalogs that can hold a password in one column, and are harmless otherwise."""
-    if source.code.dialect.engine != "postgresql":
-        return {}
-    tables = [table for table in source.code.relations if table.name in SECRET_COLUMNS]
-    hide = tuple(map(".".join, SECRET_COLUMNS.items()))
-    found = guarded_tables(session, Policy(read=ReadRules(hide=hide)), tables)
-    return found | _sampled_passwords(session, source)
+def password_columns(reach: Reach, source: Source) -> dict[Reference, Guarded]:
+    """The catalogs that hold passwords in some columns, and are harmless otherwise."""
+    guarded = {}
+    for table in source.relations:
+        if secret := secret_columns(
+            source.code.dialect, reach.schema_of(source, table), table.name
+        ):
+            columns = certain_columns(reach.meant(source, table))
+            guarded[table] = Guarded(columns, secret, presence_shows=True)
+    return guarded
 
 
-def _sampled_passwords(session: Catalog, source: Source) -> dict[Reference, Guarded]:
-    """After a database-wide ANALYZE, pg_stats shows a superuser some of pg_authid's hashes."""
+def refuse_dumps(reach: Reach, source: Source) -> None:
     code = source.code
-    tables = [table for table in code.relations if table.name == "pg_stats"]
-    if not tables or _picks_a_users_table(code):
-        return {}
-    if not session.fetch(_SAMPLED_PASSWORDS):
-        return {}
-    hide = ("most_common_vals", "most_common_elems", "histogram_bounds")
-    return guarded_tables(session, Policy(read=ReadRules(hide=hide)), tables)
-
-
-def _picks_a_users_table(code: Code) -> bool:
-    """Whether it reads `… FROM pg_stats WHERE tablename = 'literal' [AND …]`, and no more."""
-    if len(code.relations) != 1 or "OR" in code.keys:
-        return False
-    end = code.relations[0].last
-    at = next((i for i in range(end, end + 4) if code.key(i) == "WHERE"), len(code))
-    at += 3 if code.key(at + 2) == "." else 1
-    if at + 2 >= len(code) or code.tokens[at].text.lower() not in ("tablename", "schemaname"):
-        return False
-    value = plain_text_of(code.tokens[at + 2]) or "pg_"
-    ends = code.key(at + 3) in (";", "AND", "ORDER", "LIMIT", "GROUP")
-    return code.keys[at + 1] == "=" and ends and not value.startswith("pg_")
-
-
-def refuse_samples(session: Catalog, source: Source) -> None:
-    code = source.code
-    for table in code.relations:
-        samples = _SAMPLES[_family(code)].fullmatch(fold(table.name))
-        if samples and _is_the_servers(session, source, table):
-            hint = "For sizes and indexes: opscli db describe TABLE"
-            raise hidden_use(f"{table.name} holds samples of any column's values", hint)
+    for table in source.relations:
+        if _DUMPS.fullmatch(fold(table.name)) and reach.is_the_servers(source, table):
+            raise hidden_use(f"{table.name} can repeat any column's values", _USE_ACTIVITY)
     for call in code.calls:
         if fold(call.name) in _RAW_FUNCTIONS:
             raise hidden_use(f"{call.name}() can repeat any column's values", _USE_ACTIVITY)
@@ -153,14 +115,15 @@ def plan_quotes_rows(session: Catalog, code: Code) -> bool:
     return code.key(at) != "SELECT" or any(value == "JSON" for _, value in default)
 
 
-def refuse_sqlite_indexes(
-    session: Catalog, source: Source, is_guarded: Callable[[str], bool]
-) -> None:
+def refuse_sqlite_indexes(reach: Reach, source: Source) -> None:
     """A virtual table, such as a full-text index, and its shadows copy the columns beneath."""
-    virtual = "SELECT name, sql FROM sqlite_master WHERE sql LIKE 'CREATE VIRTUAL TABLE%'"
-    for name, sql in session.fetch(virtual):
-        for table in source.code.relations:
-            belongs = re.fullmatch(rf"{re.escape(fold(name))}(_[a-z]+)?", fold(table.name))
-            if belongs and any(map(is_guarded, [name, *re.findall(r"\w+", sql)])):
-                hint = "Query an ordinary table."
-                raise hidden_use(f"the virtual table {name} may copy one", hint)
+    tables = reach.tables
+    for table in source.relations:
+        for name, sql in tables.virtual_behind(table.name).items():
+            named = (
+                it for word in {name, *re.findall(r"\w+", sql)} for it in tables.find(None, word)
+            )
+            if any(hidden_by_policy(tables, reach.rules, each) for each in named):
+                raise hidden_use(
+                    f"the virtual table {name} may copy one", "Query an ordinary table."
+                )

@@ -1,45 +1,19 @@
-"""Which columns are hidden: those that `hide` names, and those that hold the same values."""
+"""Which of a table's columns are hidden: by name, and because they hold the same values."""
 
-import re
-import unicodedata
-from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from fnmatch import fnmatchcase
-from typing import NamedTuple
 
-from opscli.db.guard import mysql
 from opscli.db.guard.code import Code, Reference
+from opscli.db.guard.mysql_builtins import SERVER_SCHEMAS
 from opscli.db.guard.postgresql_queries import name_array
+from opscli.db.guard.tables import Column, Table
 from opscli.db.guard.verdict import Catalog
-from opscli.db.lexer import Dialect, tokenize
-from opscli.safety.policy import Policy
+from opscli.db.hidden.tables import Tables, inputs_of
+from opscli.safety.credentials import is_credential
+from opscli.safety.hiding import fold, hidden_by_default, matches
+from opscli.safety.policy import Policy, ReadRules
 
-# A partition or child holds its parent's columns, and a parent shows its children's rows.
-_POSTGRESQL = """WITH RECURSIVE named AS (
-  SELECT oid FROM pg_catalog.pg_class WHERE relname = ANY ({names})
-), up(start, oid) AS (
-  SELECT oid, oid FROM named
-  UNION SELECT start, inhparent FROM up JOIN pg_catalog.pg_inherits ON inhrelid = oid
-), down(start, oid) AS (
-  SELECT oid, oid FROM named
-  UNION SELECT start, inhrelid FROM down JOIN pg_catalog.pg_inherits ON inhparent = oid
-)
-SELECT sn.nspname::text, s.relname::text, n.nspname::text, c.relname::text, attname::text,
-  CASE WHEN attgenerated <> '' THEN (SELECT pg_catalog.pg_get_expr(adbin, adrelid)
-    FROM pg_catalog.pg_attrdef WHERE adrelid = attrelid AND adnum = attnum) END
-FROM (TABLE up UNION TABLE down) family
-JOIN pg_catalog.pg_class s ON s.oid = start JOIN pg_catalog.pg_class c ON c.oid = family.oid
-JOIN pg_catalog.pg_namespace sn ON sn.oid = s.relnamespace
-JOIN pg_catalog.pg_namespace n ON n.oid = c.relnamespace
-JOIN pg_catalog.pg_attribute ON attrelid = c.oid AND attnum > 0 AND NOT attisdropped"""
-_MYSQL = """SELECT table_schema, table_name, table_schema, table_name, column_name,
-  generation_expression
-FROM information_schema.columns WHERE table_schema = {schema} AND table_name = {name} LIMIT 5000"""
-_SQLITE = """SELECT 'main', m.name, 'main', m.name, c.name, CASE WHEN c.hidden > 1 THEN m.sql END
-FROM sqlite_master m, pragma_table_xinfo(m.name) c
-WHERE m.name = '{quoted}' COLLATE NOCASE"""
-
+_MERGE = "mrg_myisam"
 _ROW_FUNCTIONS = """SELECT proname::text FROM pg_catalog.pg_proc
 JOIN pg_catalog.pg_type t ON t.oid IN (proargtypes[0], provariadic)
 WHERE proname = ANY ({names}) AND typtype IN ('c', 'd', 'p')"""
@@ -47,135 +21,112 @@ WHERE proname = ANY ({names}) AND typtype IN ('c', 'd', 'p')"""
 
 @dataclass(frozen=True)
 class Guarded:
-    """A table that has hidden columns. Names are folded."""
+    """A table that has columns which may not be used. Names are folded."""
 
     columns: frozenset[str]
     hidden: frozenset[str]
     # Its hidden columns hold others' statements, which can be shown without their literals.
     statements: bool = False
+    # A query may ask whether they are empty.
+    presence_shows: bool = False
 
 
-class _Column(NamedTuple):
-    schema: str
-    table: str
-    relative_schema: str  # the table itself, or one that it shares rows with
-    relative: str
-    name: str
-    generated_from: str | None
-
-
-def fold(name: str) -> str:
-    """One spelling for all that any engine takes for the same name."""
-    if ":" in name:
-        name = re.sub(r":[0-9]*+\Z", "", name)  # SQLite numbers a subquery's repeated columns
-    if name.isascii():
-        return name.lower()
-    letters = unicodedata.normalize("NFKD", name.upper().casefold())
-    return "".join(letter for letter in letters if not unicodedata.combining(letter))
-
-
-def _column_patterns(policy: Policy, table: str, schema: str | None) -> list[str]:
-    found = []
-    for pattern in policy.read.hide:
-        schemas, tables, columns = ["*", "*", *fold(pattern).split(".")][-3:]
-        if fnmatchcase(fold(table), tables) and (not schema or fnmatchcase(fold(schema), schemas)):
-            found.append(columns)
-    return found
-
-
-def hidden_columns(
-    policy: Policy, table: str, columns: Iterable[str], schema: str | None = None
-) -> list[str]:
-    """Those of `columns` that `hide` names. `hidden_in` also finds those made from them."""
-    patterns = _column_patterns(policy, table, schema)
-    return [name for name in columns if any(fnmatchcase(fold(name), each) for each in patterns)]
+def is_the_servers(tables: Tables, schema: str | None) -> bool:
+    if tables.dialect.mysql_family:
+        return fold(schema or "") in SERVER_SCHEMAS
+    return schema in ("pg_catalog", "information_schema")
 
 
 def hidden_in(
     session: Catalog, policy: Policy, table: str, columns: Iterable[str], schema: str | None = None
 ) -> list[str]:
-    """As `hidden_columns`, with generated columns, and the columns of partitions and children."""
-    if not policy.read.hide:
+    """Those of `columns` that no result shows: credentials, and the policy's `hide`."""
+    names = list(columns)
+    if not policy.read.hide and not any(is_credential(name, table) for name in names):
         return []
-    reference = Reference(schema, table, 0, 0)
-    found = guarded_tables(session, policy, [reference]).get(reference)
-    return [name for name in columns if found and fold(name) in found.hidden]
+    tables, rules = Tables(session), policy.read
+    hidden = {
+        name
+        for found in tables.find(schema, table)
+        for name in (*hidden_by_policy(tables, rules, found), *credentials_of(tables, rules, found))
+    }
+    return [name for name in names if fold(name) in hidden]
+
+
+def credentials_of(tables: Tables, rules: ReadRules, table: Table) -> frozenset[str]:
+    def named(each: Table, column: Column) -> bool:
+        return hidden_by_default(rules, each.schema, each.name, column.name, column.type)
+
+    if is_the_servers(tables, table.schema):
+        return frozenset()
+    found = set(_spread(tables, table, named, (_MERGE,)))
+    if tables.dialect.engine == "sqlite":
+        for name in tables.virtual_behind(table.name):
+            index = tables.find(None, name)
+            if any(named(each, column) for each in index for column in each.columns):
+                # Its shadows hold all its text, and its unlisted columns give snippets.
+                is_shadow = name != fold(table.name)
+                found |= {fold(it.name) for it in table.columns if is_shadow or not it.starred}
+    return frozenset(it for it in found if not matches(rules.show, table.schema, table.name, it))
+
+
+def hidden_by_policy(tables: Tables, rules: ReadRules, table: Table) -> frozenset[str]:
+    if not rules.hide:
+        return frozenset()
+    places = [(table.schema, table.name), *tables.family(table)]
+
+    def named(each: Table, column: Column) -> bool:
+        own = places if each == table else [(each.schema, each.name)]
+        return any(matches(rules.hide, *place, column.name) for place in own)
+
+    return _spread(tables, table, named, (_MERGE, "myisam"))
+
+
+def _spread(
+    tables: Tables, table: Table, named: Callable[[Table, Column], bool], merging: Sequence[str]
+) -> frozenset[str]:
+    """To generated columns and, under the engines in `merging`, across a MERGE table."""
+    merged = tables.merged_with(table) if table.engine.lower() in merging else []
+    hidden = {
+        fold(own.name)
+        for each in (table, *merged)
+        for own, column in zip(table.columns, each.columns, strict=False)
+        if named(each, column)
+    }
+    generated = {
+        fold(column.name): inputs_of(column, tables.dialect)
+        for column in table.columns
+        if hidden and column.generated_from
+    }
+    while more := {name for name, inputs in generated.items() if inputs & hidden} - hidden:
+        hidden |= more
+    return frozenset(hidden)
+
+
+def certain_columns(found: Sequence[Table]) -> frozenset[str]:
+    """Those that it has, whichever of these tables is meant."""
+    listed = [frozenset(fold(column.name) for column in table.columns) for table in found]
+    return frozenset.intersection(*listed) if listed else frozenset()
 
 
 def guarded_tables(
-    session: Catalog,
-    policy: Policy,
-    references: Sequence[Reference],
-    schema: str | None = None,
+    tables: Tables,
+    rules: ReadRules,
+    meant: Iterable[tuple[Reference, Sequence[Table]]],
     unlisted: Sequence[str] = (),
 ) -> dict[Reference, Guarded]:
-    """`schema` is where MySQL seeks an unqualified name. Elsewhere, any schema may be meant.
-
-    `unlisted` names may be columns that the catalog keeps from this account.
-    """
-    by_table = defaultdict(list)
-    for column in _columns(session, policy, references, schema):
-        by_table[fold(column.table)].append(column)
-    found = {}
-    for reference in references:
-        columns = by_table[fold(reference.name)]
-        if reference.schema:
-            columns = [c for c in columns if fold(c.schema) == fold(reference.schema)] or columns
-        named = hidden_columns(policy, reference.name, unlisted, reference.schema or schema)
-        if hidden := _hidden_among(columns, policy, session.dialect) | set(map(fold, named)):
-            own = frozenset(fold(c.name) for c in columns if c.relative == c.table)
-            found[reference] = Guarded(own, hidden)
-    return found
+    """`unlisted` names may be columns that the catalog keeps from this account."""
+    guarded = {}
+    for reference, found in meant:
+        hidden = {name for table in found for name in hidden_by_policy(tables, rules, table)}
+        schema, name = reference[:2]
+        hidden |= {fold(column) for column in unlisted if matches(rules.hide, schema, name, column)}
+        if hidden:
+            guarded[reference] = Guarded(certain_columns(found), frozenset(hidden))
+    return guarded
 
 
 def row_functions(session: Catalog, code: Code) -> set[str]:
     """The names after a dot for which PostgreSQL may read `t.f` as f(t)."""
     names = [code.name(at) for at in range(len(code)) if code.is_name(at)]
     return {name for (name,) in session.fetch(_ROW_FUNCTIONS.format(names=name_array(names)))}
-
-
-def _columns(
-    session: Catalog, policy: Policy, references: Sequence[Reference], schema: str | None
-) -> list[_Column]:
-    if session.dialect.engine == "postgresql":
-        names = name_array(reference.name for reference in references)
-        questions = [_POSTGRESQL.format(names=names)] if references else []
-    else:
-        tables = {(reference.schema or schema, reference.name) for reference in references}
-        questions = [
-            _MYSQL.format(schema=mysql.literal(place), name=mysql.literal(name))
-            if session.dialect.mysql_family
-            else _SQLITE.format(quoted=name.replace("'", "''"))
-            for place, name in tables
-            if _column_patterns(policy, name, place)
-        ]
-    return [_Column(*row) for question in questions for row in session.fetch(question)]
-
-
-def _hidden_among(columns: Sequence[_Column], policy: Policy, dialect: Dialect) -> frozenset[str]:
-    hidden = {
-        fold(column.name)
-        for column in columns
-        if hidden_columns(policy, column.relative, [column.name], column.relative_schema)
-    }
-    generated = {fold(c.name): _inputs(c, dialect) for c in columns if hidden and c.generated_from}
-    while more := {name for name, inputs in generated.items() if inputs & hidden} - hidden:
-        hidden |= more
-    return frozenset(hidden)
-
-
-def _inputs(column: _Column, dialect: Dialect) -> set[str]:
-    text = column.generated_from or ""
-    if dialect.engine == "mysql":
-        text = text.replace("\\'", "'")  # information_schema escapes the expression once more
-    stored = Dialect.of(dialect.engine, dialect.version) if dialect.mysql_family else dialect
-    code = Code(tokenize(text, stored), stored)
-    span = range(len(code))
-    if dialect.engine == "sqlite":  # the text is the whole CREATE TABLE
-        for at in span:
-            starts = code.depths[at] == 1 and code.key(at - 1) in ("(", ",")
-            if starts and code.may_be_name(at) and fold(code.name(at)) == fold(column.name):
-                end = next((i for i in code.siblings(at) if code.keys[i] == ","), len(code))
-                span = range(at, end)
-                break
-    return {fold(code.name(at)) for at in span if code.is_name(at)}

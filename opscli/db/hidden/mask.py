@@ -2,96 +2,153 @@
 
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
-from opscli.db.hidden.columns import fold
+from opscli.db.hidden.fields import Fields, secret_of, secrets_by_position
+from opscli.db.hidden.samples import Samples
+from opscli.db.hidden.text import (
+    message_without_passwords,
+    without_passwords,
+    without_quoted,
+    without_values,
+)
 from opscli.errors import Refused
-from opscli.safety import redaction
+from opscli.safety.credentials import is_credential
+from opscli.safety.hiding import Hiding, fold, hidden_by_default
+from opscli.wording import listed
 
 MASK = "***"
+EXEMPTION = "If that is no secret, a person can list it under read.show in the policy."
 
-_SETS_A_PASSWORD = re.compile(
-    r"\bidentified\s+(?:by|via|with)\b|\bpassword\s*(?:for\b|[(=]|e?['\"$])", re.IGNORECASE
-)
-_HASH = re.compile(
-    r"\*[0-9A-F]{40}\b|\bmd5[0-9a-f]{32}\b|SCRAM-SHA-256\$[\w+/=:$]++"
-    r"|(?:(?<= AS )|(?<= USING ))0x[0-9A-Fa-f]{16,}+"
-)
-_CONNECTION_PASSWORD = re.compile(r"\b(password|pwd)=(?:'(?:[^'\\]|\\.)*+'|[^\s;'\"]++)", re.I)
-_SECRET_SETTINGS = ("report_password", "wsrep_sst_auth")
+_SETTING_NAMES = ("name", "variable_name", "option_name")
+_SETTING_VALUES = ("setting", "value", "variable_value", "option_value", "boot_val", "reset_val")
 # The parts of a server's complaints that name only the schema, never a value.
 _NAMES_ONLY = re.compile(
     r"""duplicate\ key\ value\ violates\ unique\ constraint\ "\w+"
     | (?:null\ value\ in\ column\ "\w+"(?:\ of\ relation\ "\w+")?
         | (?:new\ row\ for\ relation|insert\ or\ update\ on\ table|update\ or\ delete\ on\ table)
         \ "\w+")\ violates\ [a-z -]+constraint(?:\ "\w+")?
-    | (?:column|relation)\ "?[\w.]+"?(?:\ of\ relation\ "\w+")?\ does\ not\ exist
     | permission\ denied\ for\ [a-z]+\ \w+
     | (?:invalid\ input\ syntax|value\ too\ long)\ for\ type\ [a-z ]+
     | syntax\ error | division\ by\ zero | deadlock\ detected | Deadlock\ found
     | Lock\ wait\ timeout\ exceeded | You\ have\ an\ error\ in\ your\ SQL\ syntax
-    | Duplicate\ entry | a\ foreign\ key\ constraint\ fails | [A-Z]+\ command\ denied
-    | Column\ '\w+'\ cannot\ be\ null | Unknown\ column\ '[\w.]+' | Table\ '[\w.]+'\ doesn't\ exist
+    | Duplicate\ entry(?:(?P<value>\ '.*')\ for\ key\ '[\w.]+'\Z)?
+    | a\ foreign\ key\ constraint\ fails | [A-Z]+\ command\ denied
+    | Column\ '\w+'\ cannot\ be\ null | contains\ nonaggregated\ column\ '[\w.]+'
     | (?:Data\ too\ long|Data\ truncated|Out\ of\ range\ value)\ for\ column\ '\w+'
     | Field\ '\w+'\ doesn't\ have\ a\ default\ value | [Cc]heck\ constraint\ '\w+'\ is\ violated
-    | CONSTRAINT\ `[\w.]+`\ failed | no\ such\ (?:column|table):\ [\w.]+ | database\ is\ locked
+    | CONSTRAINT\ `[\w.]+`\ failed | database\ is\ locked
     | (?:UNIQUE|NOT\ NULL|CHECK|FOREIGN\ KEY)\ constraint\ failed(?::\ [\w.]+)?""",
+    re.VERBOSE | re.DOTALL,
+)
+# Complaints about the statement itself. They are safe where each name is one of its own.
+_MISTAKES = re.compile(
+    r"""(?:column|relation)\ "?([\w.]+)"?(?:\ of\ relation\ "\w+")?\ does\ not\ exist
+    | column\ (?:reference\ )?"([\w.]+)"\ (?:is\ ambiguous|must\ appear\ in\ the\ GROUP\ BY[a-z ]+)
+    | function\ ([\w.]+)\([\w ,\[\]]*\)\ does\ not\ exist | operator\ does\ not\ exist:.*
+    | missing\ FROM-clause\ entry\ for\ table\ "(\w+)" | syntax\ error\ at\ or\ near\ "(\w+|\W)"
+    | Unknown\ column\ '([\w.]+)'\ in\ '[\w ]+' | Table\ '\w+\.(\w+)'\ doesn't\ exist
+    | Column\ '([\w.]+)'\ in\ [\w ]+\ is\ ambiguous
+    | (?:no\ such\ (?:column|table|function)|ambiguous\ column\ name):\ ([\w.]+)""",
     re.VERBOSE,
 )
+
+Change = Callable[[Any], Any]
 
 
 @dataclass(frozen=True)
 class Mask:
     """Column names are folded."""
 
-    hidden: frozenset[str] = frozenset()
-    statements: frozenset[str] = frozenset()  # these show without their literals
+    hidden: frozenset[str] = frozenset()  # by the policy, or as a catalog's passwords
+    fields: Fields = ()  # the result's columns, with the credentials that they carry
+    # Rows of statistics that say whose values they hold: only the hidden columns' are masked.
+    samples: Samples | None = None
+    by_name: bool = False  # only a column's own name can tell that it is a credential
+    statements: frozenset[str] = frozenset()  # these show without hidden columns' literals
     everything: bool = False  # where the rows come from is unknown
     passwords: bool = False  # any cell may mention one
+    plan: bool = False  # the rows are a plan, which may quote a credential
     # The positions, from 1, that the statement sorts or groups by.
     positions: frozenset[int] = frozenset()
     # The server's complaints may quote the rows.
     withholds_messages: bool = False
+    words: frozenset[str] = frozenset()  # the statement's
+    hiding: Hiding = field(default_factory=Hiding)  # with the columns of the statement's tables
 
     @property
     def active(self) -> bool:
-        return bool(self.hidden or self.statements or self.everything or self.passwords)
+        ways = (self.hidden, self.statements, self.everything, self.passwords, self.plan)
+        return any(ways) or self.by_name or bool(secret_of(self.fields))
 
     def rows(
         self, columns: Sequence[str], rows: Iterable[Sequence[Any]]
     ) -> Iterator[Sequence[Any]]:
         if not self.active:
             return iter(rows)
+        names = list(map(fold, columns))
+        secrets = self._secrets(columns)
         changes = {}
-        for index, name in enumerate(columns):
-            if change := self._change(fold(name)):
+        for index, name in enumerate(names):
+            if change := self._change(name, bool(secrets[index]) and not self.samples):
                 changes[index] = change
-            if index + 1 in self.positions and fold(name) in self.hidden | self.statements:
-                raise hidden_use(f"position {index + 1} is the hidden column {name}")
-        return (self._row(row, changes) for row in rows)
+            if index + 1 in self.positions and name in self.hidden | self.statements:
+                raise hidden_use(f"position {index + 1} is the hidden column {columns[index]}")
+        if self.samples:
+            rows = map(self._sampled(secrets), rows)
+        if self.passwords:
+            rows = map(partial(_setting, names), rows)
+        return (_changed(row, changes) for row in rows)
 
-    def _change(self, name: str) -> Callable[[Any], Any] | None:
-        if self.everything or name in self.hidden:
+    def notice(self, columns: Sequence[str]) -> str | None:
+        """Why cells are masked that the policy does not name."""
+        origins = dict.fromkeys(filter(None, self._secrets(columns)))
+        if not origins or self.samples:
+            return None
+        return f"Shown as {MASK}: what comes from a credential, {listed(origins, 6)}. {EXEMPTION}"
+
+    def _secrets(self, columns: Sequence[str]) -> list[str]:
+        if self.by_name:
+            rules = self.hiding.rules
+            return [name if hidden_by_default(rules, None, "", name) else "" for name in columns]
+        return secrets_by_position(self.fields, list(map(fold, columns)))
+
+    def _change(self, name: str, is_secret: bool) -> Change | None:
+        if self.everything or is_secret or name in self.hidden:
             return lambda _: MASK  # NULL too: whether there is a value is also hidden
-        if name in self.statements:
-            return _without_literals
-        return _without_passwords if self.passwords else None
+        if self.plan or (self.passwords and name == "lock_data"):
+            return partial(_on_text, without_quoted)
+        if name in self.statements or self.passwords:
+            hiding = Hiding(self.hiding.rules, cautious=True)
+            clean = without_values if name in self.statements else without_passwords
+            return partial(_on_text, partial(clean, hiding=hiding))
+        return None
 
-    def _row(self, row: Sequence[Any], changes: dict[int, Callable[[Any], Any]]) -> list[Any]:
-        cells = list(row)
-        for index, change in changes.items():
-            cells[index] = change(cells[index])
-        if self.passwords and len(cells) == 2 and cells[1] and cells[0] in _SECRET_SETTINGS:
-            cells[1] = MASK
-        return cells
+    def _sampled(self, secrets: Sequence[str]) -> Callable[[Sequence[Any]], Sequence[Any]]:
+        samples, stored = self.samples, [each.column for each in self.fields]
+        keys = (samples and samples.statistics.keys) or ()
+        shown = {part: stored.index(key) for part, key in enumerate(keys) if key in stored}
+        hidden = {tuple(key[part] for part in shown) for key in (samples and samples.hidden) or ()}
+
+        def masked(row: Sequence[Any]) -> Sequence[Any]:
+            if len(row) == len(stored) and tuple(row[at] for at in shown.values()) not in hidden:
+                return row
+            return [MASK if secret else cell for cell, secret in zip(row, secrets, strict=True)]
+
+        return masked
 
     def message(self, text: str) -> str:
         """For the server's errors, warnings and hints."""
-        if not self.withholds_messages:
-            return str(_without_passwords(text))
+        mistake = _MISTAKES.fullmatch(text)
+        names = re.findall(r"\w+", " ".join(filter(None, mistake.groups()))) if mistake else ()
+        if not self.withholds_messages or (mistake and self.words.issuperset(map(fold, names))):
+            return message_without_passwords(text)
         known = _NAMES_ONLY.search(text)
         withheld = "is withheld, because it may quote a hidden column."
+        if known and known["value"]:
+            return known[0].replace(known["value"], f" '{MASK}'")
         if known:
             return f"{known[0].strip()}. The rest of the server's message {withheld}"
         return f"The server's message {withheld}"
@@ -105,21 +162,26 @@ def hidden_use(reason: str, hint: str = "") -> Refused:
     )
 
 
-def _text(cell: Any) -> Any:
-    return cell.decode(errors="replace") if isinstance(cell, bytes) else cell
+def _changed(row: Sequence[Any], changes: dict[int, Change]) -> list[Any]:
+    cells = list(row)
+    for index, change in changes.items():
+        cells[index] = change(cells[index])
+    return cells
 
 
-def _without_literals(cell: Any) -> Any:
-    text = _text(cell)
-    return redaction.redact_sql(text, literals=True) if isinstance(text, str) else cell
+def _on_text(clean: Callable[[str], str], cell: Any) -> Any:
+    text = cell.decode(errors="replace") if isinstance(cell, bytes) else cell
+    return cleaned if isinstance(text, str) and (cleaned := clean(text)) != text else cell
 
 
-def _without_passwords(cell: Any) -> Any:
-    text = _text(cell)
-    if not isinstance(text, str):
-        return cell
-    clean = _CONNECTION_PASSWORD.sub(rf"\1={MASK}", text)
-    if _SETS_A_PASSWORD.search(text):
-        clean = redaction.redact_sql(clean)
-    clean = redaction.redact_urls(_HASH.sub(MASK, clean))
-    return cell if clean == text else clean
+def _setting(columns: Sequence[str], row: Sequence[Any]) -> Sequence[Any]:
+    """Masks the value in a row that gives a setting's name, where that is a credential's."""
+    cells = list(zip(columns, row, strict=True))
+    names = [str(cell) for column, cell in cells if column in _SETTING_NAMES]
+    unnamed = not names and "option_value" in columns
+    if not (unnamed or any(name == "wsrep_sst_auth" or is_credential(name) for name in names)):
+        return row
+    return [
+        MASK if column in _SETTING_VALUES and cell not in (None, "", "ON", "OFF") else cell
+        for column, cell in cells
+    ]

@@ -4,9 +4,9 @@ from collections.abc import Iterator
 from functools import cache, cached_property
 
 from opscli.db.guard.code import Code
-from opscli.db.hidden.columns import fold
 from opscli.db.hidden.mask import hidden_use
 from opscli.db.lexer import keywords
+from opscli.safety.hiding import fold
 
 _SET_OPERATIONS = keywords("UNION INTERSECT EXCEPT MINUS")
 _ENDS_ASSIGNMENTS = keywords("FROM WHERE RETURNING ORDER LIMIT WHEN SELECT")

@@ -11,12 +11,14 @@ from dataclasses import dataclass, replace
 from itertools import chain, islice
 
 from opscli.db.guard.code import Code, Reference
+from opscli.db.guard.secret_catalogs import tests_presence
 from opscli.db.guard.verdict import Catalog, Source
 from opscli.db.hidden.catalogs import STATEMENT_COLUMNS, plan_quotes_rows
-from opscli.db.hidden.columns import Guarded, fold, row_functions
+from opscli.db.hidden.columns import Guarded, row_functions
 from opscli.db.hidden.mask import hidden_use
 from opscli.db.hidden.places import Places
 from opscli.db.lexer import keywords
+from opscli.safety.hiding import fold
 
 MOST_TABLES = 50
 _AFTER_A_TABLE = keywords("""
@@ -139,7 +141,7 @@ def _table(code: Code, reference: Reference, guarded: Guarded) -> _Table:
     renames = postgresql and aliased and code.key(at + 1) == "(" and not reference.inserted
     if renames or (reference.bracketed and _is_in_a_named_join(code, at)):
         raise hidden_use(f"an alias renames the columns of {reference}, which has some")
-    if postgresql and _is_written(code, reference):
+    if postgresql and code.changes:
         names |= {"old", "new"}
         if "RETURNING" in code.keys and code.key(code.keys.index("RETURNING") + 1) == "WITH":
             raise hidden_use(f"RETURNING WITH renames the rows of {reference}, which has some")
@@ -155,11 +157,6 @@ def _continues(code: Code, at: int, table: Reference) -> bool:
     if table.inserted or (code.key(at) == "SET" and code.key(table.first - 1) == "UPDATE"):
         return True
     return code.key(at) in ("RETURNING", "FOR", "EXCEPT", "INTERSECT", "OFFSET", "FETCH", "FULL")
-
-
-def _is_written(code: Code, table: Reference) -> bool:
-    before = code.keys[max(table.first - 3, 0) : table.first]
-    return table.inserted or not {"UPDATE", "DELETE", "MERGE"}.isdisjoint(before)
 
 
 def _is_in_a_named_join(code: Code, at: int) -> bool:
@@ -226,7 +223,9 @@ def _mentions(code: Code, places: Places, tables: list[_Table]) -> Iterator[tupl
             if guarded.statements and name in guarded.hidden & STATEMENT_COLUMNS:
                 yield at, table
             elif name in guarded.hidden or is_key:
-                if not places.is_assigned(at):
+                if not (
+                    places.is_assigned(at) or (guarded.presence_shows and tests_presence(code, at))
+                ):
                     raise hidden_use(f"this uses {table.reference}.{code.name(at)}")
             elif postgresql and at not in defining and _is_whole_row(code, at, table):
                 raise hidden_use(f"{code.name(at)} takes whole rows of {table.reference}")

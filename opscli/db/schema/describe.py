@@ -13,7 +13,7 @@ from opscli.db.session import Session, SqlError
 from opscli.errors import Invalid
 from opscli.safety.access import ReadAccess
 from opscli.safety.plan import Plan, Result, reading
-from opscli.safety.redaction import redact_sql
+from opscli.safety.redaction import redact_assignments, redact_sql
 from opscli.wording import counted, listed
 
 MOST_TABLES = 50
@@ -55,9 +55,9 @@ def _parts(
     hidden = hidden_in(session, access.policy, table.name, [c.name for c in columns], table.schema)
 
     def shown(sql: str) -> str:
-        # A check or a predicate can spell out a hidden column's values.
-        mentions = any(name.casefold() in sql.casefold() for name in hidden)
-        return redact_sql(sql, literals=True) if mentions else sql
+        # A check or a predicate can list the values that `hide` covers, but not a credential's.
+        mentions = access.policy.read.hide and any(it.casefold() in sql.casefold() for it in hidden)
+        return redact_sql(sql, literals=True) if mentions else redact_assignments(sql)
 
     parts: Description = {"columns": [_column(c, c.name in hidden, shown) for c in columns]}
     if table.kind == "view":
@@ -79,10 +79,10 @@ def _parts(
 
 def _column(column: TableColumn, hidden: bool, shown: Callable[[str], str]) -> Description:
     optional = {
-        "default": MASK if hidden and column.default else column.default,
+        "default": column.default and (MASK if hidden else redact_assignments(column.default)),
         "generated": shown(column.generated) if column.generated else None,
         "extra": column.extra or None,
-        "comment": column.comment or None,
+        "comment": redact_assignments(column.comment) if column.comment else None,
         "hidden": hidden or None,
     }
     # An ENUM lists the very values that it holds.

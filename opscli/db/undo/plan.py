@@ -113,7 +113,7 @@ def _run(access: WriteAccess, database: Database, record: Record) -> Result:
             try:
                 session.commit()
             except SqlError as error:  # SQLite checks deferred keys only now
-                raise translated(access, error) from None
+                raise translated(error) from None
         except OutcomeUnknown:
             raise
         except BaseException as error:

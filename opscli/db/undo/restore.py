@@ -7,6 +7,7 @@ import sqlalchemy as sa
 from sqlalchemy.ext.compiler import compiles
 from sqlalchemy.sql.compiler import SQLCompiler
 
+from opscli.db.hidden import Mask
 from opscli.db.preview import cells, mysql_json
 from opscli.db.preview.catalog import Column
 from opscli.db.preview.cells import ExactRow
@@ -52,7 +53,7 @@ def restore(access: ReadAccess, session: WriteSession, changes: Sequence[Saved])
     try:
         _restore(session, changes, watch_keys=True)
     except SqlError as error:
-        raise translated(access, error) from None
+        raise translated(error) from None
 
 
 def rehearse(session: WriteSession, changes: Sequence[Saved]) -> str:
@@ -125,9 +126,9 @@ def _is_constraint(error: SqlError) -> bool:
     )
 
 
-def translated(access: ReadAccess, error: SqlError) -> Exception:
+def translated(error: SqlError) -> Exception:
     # The server quotes the offending values, which may be hidden ones.
-    text = f"error {error.number}" if access.policy.read.hide else error.message.rstrip(".")
+    text = Mask(withholds_messages=True).message(error.message).rstrip(".")
     if _is_constraint(error):
         return refused("undo_conflict", f"other rows have changed since, and now conflict ({text})")
     return SqlError.of(error.number, f"The undo failed and was rolled back: {text}.", "Try again.")

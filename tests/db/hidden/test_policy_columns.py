@@ -9,7 +9,8 @@ from tests.support.databases import PASSWORD, SERVER_ENGINES
 MARKER = "zq7marker"
 POLICY = """[read]
 allow = ["*"]
-hide = ["people.secret", "cards.card_*", "tokens.*"]
+hide = ["people.secret", "cards.card_*", "tokens.*", "archive.number"]
+show = ["notes.secret"]
 [write]
 allow = ["db.query"]
 """
@@ -31,6 +32,9 @@ CREATE VIEW layered AS SELECT word FROM renamed;
 CREATE VIEW names AS SELECT p.id, p.name, n.secret FROM people p JOIN notes n ON n.person = p.id;
 """
 MYSQL_SCHEMA = """
+CREATE TABLE archive (owner INT, pin_block VARCHAR(40), number VARCHAR(40)) ENGINE=MyISAM;
+INSERT INTO archive SELECT owner, '', card_number FROM cards;
+CREATE TABLE all_years (owner INT, b VARCHAR(40), copied VARCHAR(40)) ENGINE=MERGE UNION=(archive);
 CREATE FUNCTION peek() RETURNS VARCHAR(40) RETURN (SELECT max(secret) FROM people);
 CREATE FUNCTION headcount() RETURNS INT RETURN (SELECT count(*) FROM people);"""
 MORE_SCHEMA = {
@@ -42,9 +46,11 @@ MORE_SCHEMA = {
         CREATE FUNCTION everybody() RETURNS SETOF people LANGUAGE sql AS 'TABLE people';
         CREATE MATERIALIZED VIEW frozen AS SELECT secret AS word FROM people;
         CREATE TABLE old_cards () INHERITS (cards); INSERT INTO old_cards VALUES (2, '{MARKER}6');
+        CREATE SCHEMA legacy; CREATE TABLE legacy.people (profile text);
         CREATE EXTENSION pg_stat_statements; ANALYZE""",
     "sqlite": """CREATE VIRTUAL TABLE search USING fts5(secret, content=people, content_rowid=id);
-        INSERT INTO search (search) VALUES ('rebuild'); ANALYZE""",
+        INSERT INTO search (search) VALUES ('rebuild');
+        CREATE VIRTUAL TABLE words USING fts5vocab(search, 'row'); ANALYZE""",
 }
 # Each line starts with its engines: m(ysql), a (MariaDB), p(ostgresql), q (SQLite).
 ALLOWED = """
@@ -95,6 +101,12 @@ p SELECT a.query AS secret, p.* FROM people p, pg_stat_activity a
 q SELECT * FROM (SELECT 1 AS secret, * FROM people a, people b)
 q SELECT * FROM 'people'
 q PRAGMA table_info(people)
+m SELECT * FROM information_schema.column_statistics
+a SELECT * FROM mysql.column_stats
+p SELECT * FROM pg_stats WHERE schemaname = 'public'
+p SELECT attname, null_frac, avg_width FROM pg_stats JOIN pg_class ON relname = tablename LIMIT 9
+p SELECT histogram_bounds FROM pg_stats WHERE tablename = 'people' AND attname IN ('name', 'age')
+ma SELECT owner FROM all_years
 """
 REFUSED = """
 mapq SELECT secret FROM people
@@ -134,9 +146,9 @@ ma SHOW BINLOG EVENTS
 ma SELECT hex(info) FROM information_schema.processlist
 ma SELECT id FROM information_schema.PROCESSLIST WHERE info LIKE '%z%'
 ma SELECT lower(sql_text) AS t FROM performance_schema.events_statements_history
-m SELECT * FROM information_schema.column_statistics
+m SELECT histogram FROM information_schema.column_statistics
 m SELECT lock_data FROM performance_schema.data_locks
-a SELECT * FROM mysql.column_stats
+a SELECT min_value FROM mysql.column_stats
 p SELECT p FROM people p
 p SELECT people FROM people
 p SELECT to_jsonb(p.*) FROM people p
@@ -161,8 +173,14 @@ p SELECT * FROM everybody()
 p SELECT query_to_xml('SELECT * FROM people', true, true, '')
 p COPY people TO STDOUT
 p COPY (SELECT * FROM people) TO STDOUT
-p SELECT * FROM pg_stats
-p SELECT * FROM pg_stats_ext
+p SELECT histogram_bounds FROM pg_stats
+p SELECT histogram_bounds FROM pg_stats WHERE tablename = 'people'
+p SELECT histogram_bounds FROM pg_stats WHERE tablename = 'notes' OR true
+p SELECT histogram_bounds FROM pg_stats WHERE tablename = 'notes' IS NOT NULL
+p SELECT most_common_vals FROM pg_stats_ext
+p SELECT profile FROM people profile
+ma SELECT copied FROM all_years
+q SELECT term FROM words
 p SELECT substr(query, 9) FROM pg_stat_activity
 p SELECT a FROM pg_stat_activity a
 p SELECT * FROM pg_stat_get_activity(NULL)
@@ -225,6 +243,7 @@ ma UPDATE people SET age = 1 WHERE id > 0 ORDER BY id, secret = 'a' LIMIT 1
 pq INSERT INTO people (id) VALUES (1) ON CONFLICT (id) DO UPDATE SET name = people.secret
 p UPDATE people SET name = people::text WHERE id = 1
 p UPDATE people p SET age = 1 WHERE id = 1 RETURNING p
+p DELETE FROM ONLY (people) WHERE id = 1 RETURNING old
 p INSERT INTO spare (a, b, c) SELECT 1 AS returning, * FROM tokens
 p INSERT INTO spare (a, b) SELECT 1 AS set, secret = 'a' FROM people
 """
@@ -232,7 +251,7 @@ p INSERT INTO spare (a, b) SELECT 1 AS set, secret = 'a' FROM people
 
 def lines_for(engine, table):
     letter = {"mysql": "m", "mariadb": "a", "postgresql": "p", "sqlite": "q"}[engine]
-    split = (line.split(" ", 1) for line in table.strip().splitlines())
+    split = (line.split(" ", 1) for line in table.strip().replace("\n  ", " ").splitlines())
     return [sql for engines, sql in split if letter in engines]
 
 
@@ -312,9 +331,12 @@ def test_running_statements_show_without_their_literals(query, database, engine)
         for item in ("query AS q", "left(query, 48)", "left(a.query, 99) AS q"):
             assert "WHERE secret = '***" in query(f"SELECT {item} FROM pg_stat_activity a").stdout
     else:
-        renamed = "SELECT left(info, 999) AS i, 'own' FROM information_schema.processlist"
-        assert "'***'" in query(renamed).stdout
-        assert "'***'" in query("SELECT *, 'own' FROM information_schema.processlist").stdout
+        own = f"FROM information_schema.processlist, people WHERE people.id = 1 /* {MARKER} */"
+        assert "people.id = 1 /* *** */" in query(f"SELECT left(info, 999) AS i {own}").stdout
+        assert "people.id = 1 /* *** */" in query(f"SELECT * {own}").stdout
+        other.cursor().execute(f"UPDATE people SET age = 1, secret = '{'k' * 40}{MARKER}' WHERE 0")
+        shortened = query("SELECT last_statement FROM sys.processlist").stdout
+        assert "'***' WHERE" in shortened or engine == "mariadb"  # which keeps none by default
         assert query("SHOW FULL PROCESSLIST").code == 0
         assert query("SELECT * FROM performance_schema.events_statements_current").code == 0
 
@@ -328,6 +350,41 @@ def test_a_view_cannot_show_a_column_that_the_account_itself_cannot_see(query, p
     project.configure(database.inventory(user=user), POLICY)
     assert query("SELECT id, name FROM people").code == 0
     assert query("SELECT word FROM renamed").error["code"] == "hidden_column"
+
+
+@pytest.mark.parametrize("engine", ["postgresql"])
+def test_an_error_from_a_row_policy_does_not_quote_the_row(query, project, database):
+    user = f"{database.name}_app"
+    database.run(f"""CREATE USER {user} PASSWORD '{PASSWORD}'; GRANT SELECT ON people TO {user};
+        ALTER TABLE people ENABLE ROW LEVEL SECURITY;
+        CREATE POLICY p ON people USING (secret::int > 0)""")
+    project.configure(database.inventory(user=user), POLICY)
+    assert "invalid input syntax" in query("SELECT id FROM people").error["message"]
+    assert query("SELECT nmae FROM people").error["message"] == 'column "nmae" does not exist'
+
+
+def test_a_table_cannot_be_moved_out_of_the_policys_reach(query, project, database, engine):
+    project.configure(database.inventory(), POLICY.replace("db.query", "db.*"))
+    moves = """
+mapq ALTER TABLE people RENAME TO folk
+ma ALTER TABLE people RENAME folk
+ma ALTER TABLE people ADD n INT, RENAME AS folk
+ma RENAME TABLE notes TO memos, people TO folk
+ma ALTER TABLE spare EXCHANGE PARTITION p WITH TABLE people
+p ALTER INDEX people RENAME TO folk
+p ALTER TABLE old_cards NO INHERIT cards
+"""
+    for sql in lines_for(engine, moves):
+        assert query(sql, "--dry-run").error["code"] == "hidden_column", sql
+    assert query("ALTER TABLE people RENAME COLUMN age TO years", "--dry-run").code == 0
+
+
+def test_doctor_names_a_pattern_that_matches_nothing(query, project, database):
+    rules = 'hide = ["people.secret", "people.secrte"]\nshow = ["order.token"]'
+    project.configure(database.inventory(), f'[read]\nallow = ["*"]\n{rules}')
+    (found,) = (it for it in project.call("doctor").data["findings"] if it["kind"] == "policy")
+    assert found["status"] == "warning"
+    assert 'matches hide "people.secrte" and show "order.token".' in found["detail"]
 
 
 def test_no_composed_query_shows_the_marker(query, engine):
