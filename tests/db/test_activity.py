@@ -202,3 +202,27 @@ def test_top_names_the_grant_that_it_lacks(stock, database, plain_reader):
 def test_sqlite_is_said_to_have_no_sessions(stock, words):
     reply = stock.call("db", words[0], "--env", "dev", *words[1:])
     assert (reply.code, reply.error["code"]) == (2, "not_supported")
+
+
+@pytest.mark.parametrize("engine", ["postgresql"])
+@pytest.mark.parametrize(
+    ("function", "unseen"),
+    [
+        ("pg_stat_get_wal_receiver", "this server's own lag"),
+        ("pg_prepared_xact", "prepared transactions"),
+        ("pg_blocking_pids", "who waits for a lock"),
+    ],
+)
+def test_a_part_that_the_server_rejects_is_a_gap(
+    stock, database, outsider, plain_reader, function, unseen
+):
+    database.run(f"""GRANT pg_read_all_stats TO {plain_reader};
+        REVOKE EXECUTE ON FUNCTION {function} FROM PUBLIC""")
+    stock.configure(database.inventory(user=plain_reader))
+    busy = outsider().sleep()
+    reply = stock.call("db", "activity")
+    assert (reply.code, reply.data["complete"]) == (0, False)
+    assert busy.id in [session["id"] for session in reply.data["sessions"]]
+    [warning] = reply.json["warnings"]
+    assert unseen in warning
+    assert ("Nothing is blocked" in reply.data["summary"]) == (function != "pg_blocking_pids")

@@ -7,6 +7,7 @@ import psycopg
 import pytest
 
 from opscli import pool
+from opscli.db import kept
 from tests.support.databases import (
     ADMIN,
     PASSWORD,
@@ -15,6 +16,7 @@ from tests.support.databases import (
     Server,
     series,
 )
+from tests.support.relay import Relay
 from tests.support.waiting import eventually
 
 servers = pytest.mark.parametrize("engine", SERVER_ENGINES)
@@ -213,3 +215,51 @@ def test_a_kept_connection_follows_the_servers_quoting_mode(project, database, s
     finally:
         database.run("SET GLOBAL sql_mode = DEFAULT")
     assert reply.data["rows"] == [["\\", first]]
+
+
+@pytest.mark.parametrize("engine", ["mariadb", "postgresql"])
+def test_after_a_failover_no_read_comes_from_before_a_write_or_from_the_old_server_for_long(
+    project, database, session_id, request, monkeypatch
+):
+    successor = Server(database.engine)
+    request.addfinalizer(successor.remove)
+    promoted = ScratchDatabase(successor, database.name)
+    for each, number in ((database, 1), (promoted, 2)):
+        each.run(f"CREATE TABLE t (n INT); INSERT INTO t VALUES ({number})")
+
+    def total():
+        return int(project.call("db", "query", "SELECT sum(n) FROM t").data["rows"][0][0])
+
+    with Relay(database.server.port) as relay:
+        project.configure(database.inventory(url=database.url(port=relay.port)))
+        write = ("--write", "db", "query", "--env", "dev")
+        first = session_id()
+        assert project.run(*write, "INSERT INTO t VALUES (0)").code == 0
+        assert session_id() == first
+        relay._target = successor.port
+        assert total() == 1
+        assert project.run(*write, "INSERT INTO t VALUES (10)").code == 0  # in another process
+        assert total() == 12
+        relay._target = database.server.port
+        monkeypatch.setattr(kept, "MOST_AGE_SECONDS", 0.3)
+        eventually(lambda: total() == 1)
+
+
+@servers
+def test_a_read_only_server_refuses_even_an_administrators_write(project, database):
+    database.run("CREATE TABLE t (n INT PRIMARY KEY)")
+    project.configure(database.inventory())
+    write = ("--write", "db", "query", "--env", "dev")
+    on, off = "SET GLOBAL read_only = 1", "SET GLOBAL read_only = 0"
+    if database.engine == "postgresql":
+        on = f"ALTER DATABASE {database.name} SET default_transaction_read_only = on"
+        off = "SELECT pg_reload_conf()"
+    database.run(on)
+    try:
+        for sql in ("INSERT INTO t VALUES (1)", "DELETE FROM t WHERE n = 1", "DROP TABLE t"):
+            reply = project.call(*write, sql)
+            assert (reply.code, reply.error["code"]) == (3, "read_only_server")
+        assert project.call(*write, off).code == 0  # running the server is no write to its data
+    finally:
+        database.run(off)
+    assert database.rows("SELECT * FROM t") == []

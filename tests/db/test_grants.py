@@ -113,3 +113,40 @@ def test_sqlite_has_only_its_files_permissions(project, database):
     data = project.call("db", "grants").data
     assert (data["read_only"], data["statements"]) == (False, [])
     assert project.call("db", "grants", "--account", "x'; DROP USER y").code == 2
+
+
+BEYOND_ROWS = [
+    (17, "MAINTAIN ON orders", "MAINTAIN on orders"),
+    (15, "ALTER SYSTEM ON PARAMETER work_mem", "ALTER SYSTEM on the parameter work_mem"),
+    (15, "SET ON PARAMETER session_replication_role", "SET on the parameter session_replication"),
+    (13, "EXECUTE ON FUNCTION pg_reload_conf", "EXECUTE on pg_reload_conf"),
+    (13, "EXECUTE ON FUNCTION pg_stat_statements_reset", "EXECUTE on pg_stat_statements_reset"),
+    (13, "UPDATE ON LARGE OBJECT 4711", "UPDATE on the large object 4711"),
+    (13, "USAGE ON FOREIGN DATA WRAPPER far", "USAGE on the foreign-data wrapper far"),
+    (13, "CREATE ON TABLESPACE pg_default", "CREATE on tablespace pg_default"),
+]
+
+
+@pytest.mark.parametrize("engine", ["postgresql"])
+def test_rights_that_change_no_row_are_beyond_reading_too(project, database, plain_reader):
+    database.run(f"""{SHOP}; CREATE EXTENSION pg_stat_statements; SELECT lo_create(4711);
+        CREATE FOREIGN DATA WRAPPER far; GRANT pg_monitor TO {plain_reader}""")
+    project.configure(database.inventory(user=plain_reader))
+
+    def beyond():
+        return " ".join(project.call("db", "grants").data["beyond_reading"])
+
+    release = int(database.value("SHOW server_version_num")) // 10000
+    for since, grant, said in BEYOND_ROWS:
+        if release >= since:
+            assert beyond() == ""
+            database.run(f"GRANT {grant} TO {plain_reader}")
+            assert said in beyond()
+            database.run(f"REVOKE {grant} FROM {plain_reader}")
+    database.run(f"""GRANT pg_read_all_stats TO {plain_reader} WITH ADMIN OPTION;
+        GRANT SELECT ON orders TO {plain_reader} WITH GRANT OPTION;
+        CREATE TYPE mood AS ENUM (); ALTER TYPE mood OWNER TO {plain_reader};
+        ALTER DEFAULT PRIVILEGES GRANT DELETE ON TABLES TO {plain_reader}""")
+    found = beyond()
+    for said in ("ADMIN OPTION", "GRANT OPTION on orders", "type mood", "DELETE on future"):
+        assert said in found

@@ -1,6 +1,7 @@
 import pytest
 
 from tests.support.databases import PASSWORD
+from tests.support.waiting import eventually
 
 SHOP = """
     CREATE TABLE customers (id INT PRIMARY KEY, email VARCHAR(80) NOT NULL UNIQUE,
@@ -139,3 +140,23 @@ def test_an_account_with_only_column_privileges_is_told_what_is_left_out(shop, d
     reply = shop.call("db", "describe", "customers")
     assert [column["name"] for column in reply.data["tables"][0]["columns"]] == ["id", "email"]
     assert "SHOW VIEW" in reply.json["warnings"][0]
+
+
+@pytest.mark.parametrize("engine", ["postgresql"])
+def test_counters_that_started_again_do_not_pass_for_the_tables_size(project, database):
+    def as_a_session_that_ends(sql, inserted):
+        with database.server.connect(database.name) as connection:
+            connection.execute(sql)
+        counted = "SELECT sum(n_tup_ins) FROM pg_stat_user_tables"
+        eventually(lambda: database.value(counted) == inserted)
+
+    rows = "AS SELECT generate_series(1, 50000) n"
+    as_a_session_that_ends(f"CREATE TABLE a {rows}; CREATE TABLE b {rows}; ANALYZE a", 100_000)
+    database.run("SELECT pg_stat_reset()")  # as a promotion does
+    rows = "VALUES (1), (2), (3)"
+    as_a_session_that_ends(
+        f"INSERT INTO a {rows}; INSERT INTO b {rows}; CREATE TABLE c AS {rows}", 9
+    )
+    project.configure(database.inventory())
+    tables = project.call("db", "tables").data["tables"]
+    assert [table["rows"] for table in tables] == [50_003, None, 3]

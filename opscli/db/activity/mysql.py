@@ -83,6 +83,20 @@ def sessions(session: Session) -> Snapshot:
     time.sleep(_REFRESH_SECONDS)
     snapshot = Snapshot()
     _add_clients(session, snapshot)
+    with snapshot.part("transactions and row locks"):
+        _add_row_locks(session, snapshot)
+    with snapshot.part("who holds metadata locks"):
+        _add_metadata_locks(session, snapshot)
+    with snapshot.part("idle sessions' last statements", hides_blocking=False):
+        for number, event, text in _permitted(session, _STATEMENTS) or ():
+            if client := snapshot.clients.get(number):
+                client.statement = client.statement or text
+                if session.engine == "mysql":
+                    client.statement_mark = str(event)  # the outermost comes last
+    return snapshot
+
+
+def _add_row_locks(session: Session, snapshot: Snapshot) -> None:
     # The process list hides other accounts without a word. This table needs the same privilege.
     transactions = _permitted(session, _TRANSACTIONS)
     if transactions is None:
@@ -92,13 +106,6 @@ def sessions(session: Session) -> Snapshot:
         snapshot.gaps.append(Gap(what, "; ".join(grants)))
     else:
         _add_transactions(session, snapshot, transactions)
-    _add_metadata_locks(session, snapshot)
-    for number, event, text in _permitted(session, _STATEMENTS) or ():
-        if client := snapshot.clients.get(number):
-            client.statement = client.statement or text
-            if session.engine == "mysql":
-                client.statement_mark = str(event)  # the outermost comes last
-    return snapshot
 
 
 def _permitted(session: Session, sql: str) -> list[tuple[Any, ...]] | None:

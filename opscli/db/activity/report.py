@@ -25,7 +25,8 @@ def plan_activity(access: ReadAccess, db: str | None) -> Plan:
         with reader(access, database) as session:
             snapshot = look(session)
             engine = postgresql if session.engine == "postgresql" else mysql
-            engine.add_replication(session, snapshot)
+            with snapshot.part("replication lag", hides_blocking=False):
+                engine.add_replication(session, snapshot)
         return _report(access, database.name, snapshot)
 
     summary = f"Read the sessions, locks and replication state of {database.name}'s server"

@@ -1,8 +1,11 @@
 """What a server is doing at one moment, in the same terms for every engine."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 
 from opscli.config.databases import Database
+from opscli.db.session import SqlError
 from opscli.errors import Invalid
 
 
@@ -54,6 +57,15 @@ class Snapshot:
     clients: dict[int, Client] = field(default_factory=dict)
     replication: list[Replication] = field(default_factory=list)
     gaps: list[Gap] = field(default_factory=list)
+
+    @contextmanager
+    def part(self, what: str, *, hides_blocking: bool = True) -> Iterator[None]:
+        """Managed servers reject some functions and views, which must not cost the rest."""
+        try:
+            yield
+        except SqlError as error:
+            mend = f"Ask the server's operator. It answered: {error.message}"
+            self.gaps.append(Gap(what, mend, hides_blocking))
 
 
 def require_server(database: Database, lacking: str) -> None:

@@ -27,13 +27,13 @@ _MYSQL = f"""
         COALESCE(DIGEST_TEXT, '(all that did not fit in the statistics)') AS statement
     FROM {_DIGESTS} WHERE DATABASE() IS NULL OR SCHEMA_NAME IS NULL OR SCHEMA_NAME = DATABASE()"""
 _POSTGRESQL = """
-    SELECT row_number() OVER () AS entry, calls, total_exec_time AS total_ms,
-        mean_exec_time AS mean_ms, max_exec_time AS max_ms, rows AS row_count,
+    SELECT row_number() OVER () AS entry, calls, total_{time} AS total_ms,
+        mean_{time} AS mean_ms, max_{time} AS max_ms, rows AS row_count,
         NULL AS examined, query AS statement
     FROM {schema}.pg_stat_statements
     WHERE dbid = (SELECT oid FROM pg_database WHERE datname = current_database())"""
 _EXTENSION = """
-    SELECT nspname, pg_has_role('pg_read_all_stats', 'USAGE')
+    SELECT nspname, pg_has_role('pg_read_all_stats', 'USAGE'), extversion ~ '^1[.][0-7]$'
     FROM pg_extension JOIN pg_namespace n ON n.oid = extnamespace
     WHERE extname = 'pg_stat_statements'"""
 _NOT_PRELOADED = "55000"
@@ -81,11 +81,12 @@ def _entries(access: ReadAccess, session: Session) -> str:
     installed = session.fetch(_EXTENSION)
     if not installed:
         raise _unavailable("pg_stat_statements is not installed", _INSTALL)
-    schema, sees_all = installed[0]
+    schema, sees_all, old = installed[0]
     if not sees_all:
         grant = f"GRANT pg_read_all_stats TO {account_of(session)}"
         access.warn(f"Cannot see the text of other accounts' statements. To mend it: {grant}")
-    return _POSTGRESQL.format(schema=session.quote(schema))
+    # An upgrade of the server leaves the extension, and its column names, as they were.
+    return _POSTGRESQL.format(schema=session.quote(schema), time="time" if old else "exec_time")
 
 
 def _unavailable(reason: str, hint: str) -> Failed:

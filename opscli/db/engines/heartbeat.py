@@ -19,7 +19,7 @@ class Heartbeat:
         self._patience = max(seconds, _LEAST_PATIENCE_SECONDS)
         self._lock = threading.RLock()
         self._stopped = threading.Event()
-        self._used = monotonic()
+        self._sent = self._used = monotonic()
 
     def start(self) -> None:
         threading.Thread(target=self._beat, name="database heartbeat", daemon=True).start()
@@ -32,12 +32,13 @@ class Heartbeat:
 
     @property
     def was_silent(self) -> bool:
-        """Whether the server may have given up since the last statement."""
-        return monotonic() - self._used > SILENCE_SECONDS / 2
+        """Whether the server may have given up. Its last answer may have lain unread for long."""
+        return monotonic() - self._sent > SILENCE_SECONDS / 2
 
     @contextmanager
     def paused(self) -> Iterator[None]:
         with self._lock:
+            self._sent = monotonic()
             try:
                 yield
             finally:

@@ -51,8 +51,7 @@ _WATCH_CLIENT = """, CASE WHEN pg_catalog.version() OPERATOR(pg_catalog.!~*) 'vi
 _SERVER = "pg_catalog.date_part('epoch', pg_catalog.pg_postmaster_start_time())::text"
 _SETTINGS = f"""SET LOCAL bytea_output = hex; SET LOCAL extra_float_digits = 3;
     SET LOCAL gin_fuzzy_search_limit = 0;
-    SET LOCAL idle_in_transaction_session_timeout = '{SILENCE_SECONDS}s';
-    SET LOCAL tcp_user_timeout = '{SILENCE_SECONDS}s';"""
+    SET LOCAL idle_in_transaction_session_timeout = '{SILENCE_SECONDS}s';"""
 # Its waiters alone are asked who blocks them, since that is costly.
 _QUEUED = """
     SELECT 1 FROM pg_catalog.pg_locks WHERE CASE WHEN NOT granted AND locktype = 'relation'
@@ -107,6 +106,8 @@ class PostgresqlLink:
         self._mode, self._seconds = mode, seconds
         version = self._pq.server_version
         settings = f"{_SETTINGS} SET LOCAL statement_timeout = {_milliseconds(seconds)};"
+        if version >= 120000:  # a statement's timeout does not end a wait to send rows
+            settings += f"SET LOCAL tcp_user_timeout = '{SILENCE_SECONDS}s';"
         if self.lock_wait is not None:
             settings += f"SET LOCAL lock_timeout = {_milliseconds(self.lock_wait)};"
         if mode == "read" and self._unchecked_text:

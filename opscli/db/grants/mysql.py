@@ -35,6 +35,8 @@ def beyond_reading(session: Session) -> list[str]:
             found += [f"{', '.join(extra)} on {granted[2]}"] if extra else []
         elif roles := _ROLES.match(line):
             found += _dormant(session, roles[1])
+            if " WITH ADMIN OPTION" in line[roles.end() :]:
+                found.append(f"ADMIN OPTION on {roles[1]}")
     return found
 
 

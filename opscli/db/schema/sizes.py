@@ -15,6 +15,8 @@ _MYSQL = """
     WHERE TABLE_SCHEMA = {schema} AND TABLE_NAME IN ({names})"""
 # A partitioned table is the sum of its partitions. pg_total_relation_size would wait behind an
 # exclusive lock, so a table that has or awaits one is measured by its last known pages.
+# The counters of rows start again after a promotion, a crash or a reset. They are taken only if a
+# vacuum or ANALYZE has set them since, or if they saw enough rows written to account for the table.
 _POSTGRESQL = """
     WITH RECURSIVE family(name, oid) AS (
         SELECT c.relname, c.oid FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace
@@ -24,14 +26,27 @@ _POSTGRESQL = """
     ), locked AS (
         SELECT coalesce(indrelid, relation) AS oid
         FROM pg_locks LEFT JOIN pg_index ON indexrelid = relation WHERE mode = 'AccessExclusiveLock'
+    ), facts AS (
+        SELECT name, greatest(reltuples, 0)::bigint AS recorded,
+            pg_stat_get_live_tuples(c.oid) AS live, pg_stat_get_tuples_inserted(c.oid) AS inserted,
+            pg_stat_get_tuples_updated(c.oid) AS updated,
+            pg_stat_get_tuples_deleted(c.oid) AS deleted,
+            pg_stat_get_vacuum_count(c.oid) + pg_stat_get_autovacuum_count(c.oid)
+                + pg_stat_get_analyze_count(c.oid) + pg_stat_get_autoanalyze_count(c.oid) AS visits,
+            CASE WHEN c.oid IN (SELECT oid FROM locked) THEN nullif(relpages, 0)
+                ELSE pg_relation_size(c.oid) / current_setting('block_size')::int END AS pages,
+            CASE WHEN c.oid IN (SELECT oid FROM locked)
+                THEN nullif(relpages, 0) * current_setting('block_size')::bigint
+                ELSE pg_total_relation_size(c.oid) END AS bytes
+        FROM family JOIN pg_class c USING (oid) WHERE relkind IN ('r', 'm')
+    ), estimated AS (
+        SELECT name, bytes, CASE WHEN pages = 0 THEN 0 WHEN visits > 0 AND live > 0 THEN live
+            WHEN inserted < recorded THEN greatest(recorded + inserted - deleted, 0)
+            WHEN inserted + updated >= coalesce(pages, 1) THEN live END AS row_count FROM facts
     )
-    SELECT name,
-        sum(coalesce(nullif(pg_stat_get_live_tuples(c.oid), 0),
-            CASE WHEN reltuples >= 0 THEN reltuples::bigint END))::bigint,
-        sum(CASE WHEN c.oid IN (SELECT oid FROM locked)
-            THEN nullif(relpages, 0) * current_setting('block_size')::bigint
-            ELSE pg_total_relation_size(c.oid) END)::bigint
-    FROM family JOIN pg_class c USING (oid) WHERE relkind IN ('r', 'm') GROUP BY name"""
+    SELECT name, CASE WHEN every(row_count IS NOT NULL) THEN sum(row_count)::bigint END,
+        sum(bytes)::bigint
+    FROM estimated GROUP BY name"""
 _SQLITE_FILE = "SELECT page_count * page_size FROM pragma_page_count, pragma_page_size"
 _SQLITE_ANALYZED = "SELECT tbl, max(CAST(stat AS INTEGER)) FROM sqlite_stat1 GROUP BY tbl"
 _SQLITE_BYTES = """
@@ -46,6 +61,8 @@ class Estimate(NamedTuple):
 
 def estimates(session: Session, tables: Sequence[Table]) -> dict[Table, Estimate]:
     found = dict.fromkeys(tables, Estimate())
+    if session.engine == "mysql" and session.version >= (8,):
+        session.fetch("SET information_schema_stats_expiry = 0")  # or figures are up to a day old
     for schema, named in by_schema(table for table in tables if table.kind != "view").items():
         if session.engine == "sqlite":
             measured = _sqlite(session, list(named))

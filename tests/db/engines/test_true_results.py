@@ -1,0 +1,95 @@
+"""What a read shows is the server's whole answer, and the server's own."""
+
+import pytest
+
+from tests.support.databases import series
+
+mysql_family = pytest.mark.parametrize("engine", ["mysql", "mariadb"])
+postgresql = pytest.mark.parametrize("engine", ["postgresql"])
+DEEP = "WITH RECURSIVE r(n) AS (SELECT 1 UNION ALL SELECT n + 1 FROM r WHERE n < 5000)"
+
+
+@pytest.fixture
+def query(project, database):
+    database.run(f"CREATE TABLE nums AS {series(database.engine, 1000)}")
+    project.configure(database.inventory())
+    return lambda *argv: project.call("db", "query", *argv)
+
+
+@mysql_family
+def test_group_concat_is_whole(query):
+    reply = query("SELECT length(group_concat(repeat('x', 1999))) FROM nums")
+    assert reply.data["rows"] == [[1_999_999]]
+
+
+@mysql_family
+def test_a_value_that_the_server_cut_is_an_error(project, query):
+    too_long = "length(repeat('xx', 1e9))"
+    for reply in (
+        query("SELECT length(group_concat(repeat('x', 9000))) FROM nums"),
+        query(f"SELECT {too_long}"),
+        query("--limit", "1", f"SELECT n, {too_long} FROM nums"),
+        project.call("db", "export", f"SELECT {too_long}"),
+    ):
+        assert (reply.code, reply.error["code"]) == (5, "result_cut")
+    assert not list(project.state.glob("**/exports/*"))
+    assert query("SELECT 1 + 'not a number'").code == 0
+
+
+@pytest.mark.parametrize("engine", ["mariadb"])
+def test_a_recursion_that_the_server_stopped_is_an_error(project, query, database):
+    reply = query(f"{DEEP} SELECT count(*) FROM r")
+    assert (reply.code, reply.error["code"]) == (5, "result_cut")
+    insert = f"INSERT IGNORE INTO nums {DEEP} SELECT max(n) FROM r"
+    assert project.call("--write", "db", "query", "--env", "dev", insert).code != 0
+    assert database.value("SELECT count(*) FROM nums") == 1000
+
+
+@mysql_family
+def test_the_servers_select_limit_cuts_nothing(project, query, database):
+    database.run("SET GLOBAL sql_select_limit = 2")
+    try:
+        assert len(query("SELECT n FROM nums WHERE n <= 9").data["rows"]) == 9
+        assert len(query("SHOW STATUS LIKE 'Handler_read%'").data["rows"]) > 2
+        assert project.call("db", "export", "SELECT n FROM nums").data["rows"] == 1000
+    finally:
+        database.run("SET GLOBAL sql_select_limit = DEFAULT")
+
+
+@postgresql
+def test_a_setting_of_opsclis_own_comes_with_the_servers_value(query, database):
+    database.run(f"ALTER DATABASE {database.name} SET statement_timeout = '77s'")
+    for sql, said in (
+        ("SHOW statement_timeout", "statement_timeout = 77000 ms"),
+        ("SELECT current_setting('statement_timeout')", "statement_timeout = 77000 ms"),
+        ("SELECT name, setting FROM pg_settings WHERE name ~ '^statem'", "77000 ms"),
+        ("SHOW transaction_read_only", "transaction_read_only = off"),
+    ):
+        assert said in query(sql).json["warnings"][0]
+    assert "warnings" not in query("SHOW work_mem").json
+
+
+@mysql_family
+def test_a_variable_of_opsclis_own_comes_with_the_servers_value(query):
+    for sql in ("SELECT @@innodb_lock_wait_timeout", "SHOW VARIABLES LIKE '%lock_wait%'"):
+        assert "innodb_lock_wait_timeout = 50" in query(sql).json["warnings"][0]
+    for sql in ("SELECT @@GLOBAL.wait_timeout, @@port", "SHOW GLOBAL VARIABLES LIKE 'wait%'"):
+        assert "warnings" not in query(sql).json
+
+
+@postgresql
+def test_a_stray_byte_in_a_sql_ascii_database_fails_no_read(project, database, request):
+    name = f"ascii_{database.name}"
+    database.run(f"CREATE DATABASE {name} ENCODING 'SQL_ASCII' TEMPLATE template0")
+    request.addfinalizer(lambda: database.run(f"DROP DATABASE {name} WITH (FORCE)"))
+    with database.server.connect(name) as connection:
+        connection.execute(r"""CREATE TABLE t (id INT PRIMARY KEY, word TEXT);
+            INSERT INTO t VALUES (1, E'caf\xe9'), (2, E'caf\xc3\xa9');
+            COMMENT ON COLUMN t.word IS E'caf\xe9'""")
+    project.configure(database.inventory(url=database.url().replace(database.name, name)))
+    rows = project.call("db", "query", "SELECT word, word = 'café' FROM t ORDER BY id").data["rows"]
+    assert rows == [["0x636166e9", False], ["café", True]]
+    assert project.call("db", "export", "SELECT * FROM t").data["rows"] == 2
+    assert project.call("db", "describe", "t").data["tables"][0]["primary_key"] == ["id"]
+    delete = ("db", "query", "--env", "dev", "DELETE FROM t WHERE id = 1")
+    assert project.call(*delete, "--dry-run").data["affected"] == 1
