@@ -88,7 +88,11 @@ def plain_reader(database):
     """The name of an account that may select from this database, and nothing else."""
     name = f"plain_{database.name}"
     if database.engine == "postgresql":
-        database.run(f"CREATE ROLE {name} LOGIN PASSWORD '{PASSWORD}' IN ROLE pg_read_all_data")
+        database.run(f"""CREATE ROLE {name} LOGIN PASSWORD '{PASSWORD}';
+            GRANT SELECT ON ALL TABLES IN SCHEMA public TO {name};
+            ALTER DEFAULT PRIVILEGES GRANT SELECT ON TABLES TO {name};
+            ALTER DEFAULT PRIVILEGES GRANT USAGE ON SCHEMAS TO {name};
+            REVOKE CREATE ON SCHEMA public FROM PUBLIC""")
     else:
         database.run(f"CREATE USER {name} IDENTIFIED BY '{PASSWORD}'")
         database.run(f"GRANT SELECT ON {database.name}.* TO {name}")

@@ -66,7 +66,6 @@ def test_an_alter_behind_an_open_transaction_gives_up_and_names_it(
     holder.run("BEGIN", "SELECT * FROM items")
     with application(database):
         reply = project.call(*WRITE, ALTER)
-    print(reply.error)
     assert_gave_up_for(reply, holder)
     holder.run("ROLLBACK")
     assert project.call(*WRITE, ALTER).code == 0
