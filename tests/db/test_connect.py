@@ -200,7 +200,9 @@ def test_a_kept_connection_serves_until_it_dies_or_its_secret_changes(
     assert project.call("db", "query", "SELECT nothing_like_it").code == 1
     assert session_id() == first
     postgres = database.engine == "postgresql"
-    database.run(f"SELECT pg_terminate_backend({first}, 5000)" if postgres else f"KILL {first}")
+    database.run(f"SELECT pg_terminate_backend({first})" if postgres else f"KILL {first}")
+    if postgres:
+        eventually(lambda: not database.rows(f"SELECT 1 FROM pg_stat_activity WHERE pid = {first}"))
     assert session_id() != first
     database.password_file.write_text("rotated")
     assert project.call("db", "query", "SELECT 1").code == 4

@@ -49,6 +49,7 @@ def test_the_printed_account_monitors_but_cannot_write(project, database, outsid
     database.run(SHOP)
     if database.engine == "postgresql":
         database.run("CREATE EXTENSION pg_stat_statements")
+        database.run("REVOKE CREATE ON SCHEMA public FROM PUBLIC")  # the default from 15 on
     before, cursor = provision(project, database, policy)
     assert before["read_only"] is False
     assert_denied(cursor, WRITES)

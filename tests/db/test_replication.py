@@ -10,9 +10,7 @@ from tests.support.waiting import eventually
 
 
 def mysql_replica(database, replica):
-    file, position, *_ = database.rows(
-        "SHOW BINARY LOG STATUS" if database.engine == "mysql" else "SHOW MASTER STATUS"
-    )[0]
+    file, position, *_ = database.rows("SHOW BINARY LOGS")[-1]
     change = f"""CHANGE MASTER TO MASTER_HOST = '127.0.0.1', MASTER_PORT = {database.server.port},
         MASTER_USER = '{ADMIN}', MASTER_PASSWORD = '{PASSWORD}', MASTER_DELAY = 3600,
         MASTER_LOG_FILE = '{file}', MASTER_LOG_POS = {position}"""

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable
+from fnmatch import fnmatchcase
 
 from opscli.db.session import Row, Session
 from opscli.wording import listed
@@ -18,11 +19,12 @@ _MYSQL = frozenset(
     sql_select_limit transaction_read_only tx_read_only wait_timeout""".split()  # noqa: SIM905
 )
 _ASKS = re.compile(
-    r"\bshow\s(?!\s*global\b)|@@(?!global\.)|current_setting|pg_settings|pg_show_all_settings"
-    r"|session_variables|system_variables|variables_by_thread",
+    r"\bshow\s++(?!global\b|(?:session\s+)?status\b)|@@(?!global\.)|current_setting|pg_settings"
+    r"|pg_show_all_settings|session_variables|system_variables|variables_by_thread",
     re.I,
 )
 _NAME = re.compile(r"(?<!@@global\.)\b\w+")
+_LIKE = re.compile(r"like\s+'([\w%]{1,64})'")
 _POSTGRESQL_VALUES = """
     SELECT name, CASE name
         WHEN 'transaction_read_only' THEN CASE WHEN pg_catalog.pg_is_in_recovery() THEN 'on'
@@ -37,10 +39,15 @@ def asks_for_settings(sql: str) -> bool:
 
 
 def named_in(session: Session, sql: str, rows: Iterable[Row]) -> set[str]:
-    """Those of opscli's settings that the statement names, or a row does."""
+    """Those of opscli's settings that the statement names or matches, or a row does."""
     words = set(_NAME.findall(sql.lower()))
     words.update(cell.lower() for row in rows for cell in row if isinstance(cell, str))
-    return words & (_POSTGRESQL if session.engine == "postgresql" else _MYSQL)
+    patterns = [pattern.replace("%", "*") for pattern in _LIKE.findall(sql.lower())]
+    return {
+        name
+        for name in (_POSTGRESQL if session.engine == "postgresql" else _MYSQL)
+        if name in words or any(fnmatchcase(name, pattern) for pattern in patterns)
+    }
 
 
 def servers_values(session: Session, names: Iterable[str]) -> list[str]:
@@ -51,5 +58,5 @@ def servers_values(session: Session, names: Iterable[str]) -> list[str]:
 
 def warning(names: Iterable[str], values: list[str]) -> str:
     text = f"opscli sets {listed(sorted(names), 20)} for its own session"
-    text += ", so what is shown is not the server's value."
+    text += ", so what is shown may not be the server's value."
     return f"{text} The server's: {', '.join(values)}." if values else text

@@ -63,6 +63,7 @@ def test_a_setting_of_opsclis_own_comes_with_the_servers_value(query, database):
         ("SHOW statement_timeout", "statement_timeout = 77000 ms"),
         ("SELECT current_setting('statement_timeout')", "statement_timeout = 77000 ms"),
         ("SELECT name, setting FROM pg_settings WHERE name ~ '^statem'", "77000 ms"),
+        ("SELECT setting FROM pg_settings WHERE name LIKE 'statement%'", "77000 ms"),
         ("SHOW transaction_read_only", "transaction_read_only = off"),
     ):
         assert said in query(sql).json["warnings"][0]
