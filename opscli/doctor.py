@@ -12,6 +12,7 @@ from opscli.config.secrets import listed_references, references_in
 from opscli.config.table import SecretReferences
 from opscli.db.connect import reader
 from opscli.db.hidden.patterns import matched_patterns
+from opscli.db.releases import OLD_SERVER, supported_release
 from opscli.errors import Failed, OpsError
 from opscli.hosts.command import HostCommand
 from opscli.hosts.fanout import Outcome, fan_out
@@ -26,7 +27,7 @@ Finding = dict[str, str | None]
 
 _ORDER: tuple[Status, ...] = ("critical", "warning", "skipped", "ok")
 _UNMATCHED = "unmatched_pattern"
-_WARNINGS = ("policy_denied", _UNMATCHED)
+_WARNINGS = (OLD_SERVER, "policy_denied", _UNMATCHED)
 # What opscli's own scripts need on a host.
 _TOOLS = ("cat", "grep", "head", "tail", "sleep", "mkdir", "mv", "rm")
 _PROBE = HostCommand(
@@ -112,7 +113,7 @@ def _try_database(access: ReadAccess, database: Database) -> str:
         session.fetch(
             "SELECT count(*) FROM sqlite_master" if session.engine == "sqlite" else "SELECT 1"
         )
-        return f"{session.engine} {'.'.join(map(str, session.version))}"
+        return supported_release(session)
 
 
 def _try_patterns(access: ReadAccess) -> str:
@@ -121,8 +122,9 @@ def _try_patterns(access: ReadAccess) -> str:
         try:
             _try_database(access, database)
         except OpsError as error:
-            reason = f"Its hide and show patterns cannot be checked without {database.name}."
-            raise Failed(_UNMATCHED, reason, error.hint) from error
+            if error.code != OLD_SERVER:
+                reason = f"Its hide and show patterns cannot be checked without {database.name}."
+                raise Failed(_UNMATCHED, reason, error.hint) from error
         with reader(access, database) as session:
             matched.update(matched_patterns(session, [*rules.hide, *rules.show]))
     sections = {"hide": rules.hide, "show": rules.show}

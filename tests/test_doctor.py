@@ -1,5 +1,6 @@
 import pytest
 
+from opscli.db import releases
 from tests.support.databases import PASSWORD, unused_port
 
 on_postgresql = pytest.mark.parametrize("engine", ["postgresql"])
@@ -93,3 +94,14 @@ def test_a_database_that_the_policy_keeps_back_is_not_opened(project):
         '[read]\nallow = ["*"]\ndeny = ["*:payroll"]',
     )
     assert "denies" in by_name(project.call("doctor"))["prod", "payroll"]["detail"]
+
+
+@on_postgresql
+def test_a_server_older_than_those_supported_is_named(project, database, monkeypatch):
+    project.environ["OPSCLI_BROKER"] = "off"
+    monkeypatch.setitem(releases.OLDEST, "postgresql", (99,))
+    project.configure(database.inventory())
+    reply = project.call("doctor")
+    finding = by_name(reply)["dev", "main"]
+    assert (reply.code, finding["status"]) == (0, "warning")
+    assert "is older than 99" in finding["detail"]

@@ -3,6 +3,7 @@
 from opscli.db.session import Session
 from opscli.errors import Failed
 
+OLD_SERVER = "old_server"
 OLDEST = {"postgresql": (13,), "mysql": (8, 0), "mariadb": (10, 11)}
 
 
@@ -11,7 +12,7 @@ def supported_release(session: Session) -> str:
     release = f"{session.engine} {_dotted(session.version)}"
     if session.version < (oldest := OLDEST.get(session.engine, ())):
         raise Failed(
-            "old_server",
+            OLD_SERVER,
             f"{release} is older than {_dotted(oldest)}, the oldest release that is supported.",
             "Upgrade the server. Until then, commands may fail on it, and limits may not hold.",
         )

@@ -85,6 +85,8 @@ def test_a_write_whose_link_goes_silent_is_ended_and_no_rollback_is_claimed(
         holder.run("ROLLBACK")
         assert_freed(row_is_free, database, 3)
         message = json.loads(process.communicate(timeout=60)[1])["error"]["message"]
+    assert "has not confirmed a rollback" in message
+    assert "was rolled back" not in message
     assert "was stopped" not in message
     assert database.value("SELECT sum(qty) FROM items") == 0
 
