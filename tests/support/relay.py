@@ -8,12 +8,16 @@ from queue import SimpleQueue
 
 
 class Relay:
-    """`delay` is a whole round trip, in seconds. Use it as a context manager."""
+    """`delay` is a whole round trip, in seconds. Use it as a context manager.
 
-    def __init__(self, target_port, delay=0.0):
+    `rewrite` changes each chunk that the server sends.
+    """
+
+    def __init__(self, target_port, delay=0.0, rewrite=bytes):
         self.connections = 0  # accepted so far
         self.round_trips = 0  # times that a client spoke after its server had, or first
         self._target, self._delay = target_port, delay
+        self._rewrite = rewrite
         self._listener = socket.create_server(("127.0.0.1", 0))
         self.port = self._listener.getsockname()[1]
         self._sockets = []
@@ -65,6 +69,7 @@ class Relay:
                 if is_client and last_speaker[0] is not source:
                     self.round_trips += 1
                 last_speaker[0] = source
+                chunk = chunk if is_client else self._rewrite(chunk)
                 queue.put((time.monotonic() + self._delay / 2, chunk))
         queue.put((time.monotonic() + self._delay / 2, b""))
 

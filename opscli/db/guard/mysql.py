@@ -43,7 +43,7 @@ def resolve(catalog: Catalog, source: Source, policy: Policy) -> Iterator[Concer
     code = source.code
     tables, calls = defaultdict(list), {}
     for relation in source.relations:
-        schema = relation.schema or source.schema
+        schema = relation.schema or source.schema or catalog.schema
         if (schema or "").lower() in ("information_schema", "performance_schema"):
             yield from _server_table(code, str(schema), relation.name)
         elif relation.inserted or code.key(relation.last + 1) != "(":

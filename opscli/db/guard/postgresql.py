@@ -8,7 +8,7 @@ from opscli.db.guard import postgresql_queries as queries
 from opscli.db.guard.postgresql_functions import builtin, expression, stored
 from opscli.db.guard.postgresql_names import Found, Function, Relation
 from opscli.db.guard.postgresql_scope import FIRST_USER_OID
-from opscli.db.guard.postgresql_types import InPlay, builds_rows, clauses_for, takes_whole_rows
+from opscli.db.guard.postgresql_types import InPlay, clauses_for, takes_whole_rows
 from opscli.db.guard.secret_catalogs import secret_columns
 from opscli.db.guard.tables import Table, postgresql_table
 from opscli.db.guard.verdict import VOUCH, Catalog, Concern, Source, is_vouched, secret_catalog
@@ -47,7 +47,7 @@ def resolve(catalog: Catalog, source: Source, policy: Policy) -> Iterator[Concer
     for function in functions:
         if function.oid < FIRST_USER_OID:
             yield from builtin(source, function.name, function.volatility, policy)
-        else:
+        elif not function.settled:
             routes.setdefault(function.oid, "")
     given = types.held | types.made | {each.result for each in found.unnamed}
     yield from stored(catalog, source, routes, given, policy)
@@ -61,15 +61,16 @@ def _in_play(
     columns = [each.split() for relation in relations for each in relation.column_types]
     held = {int(oid) for oid, _ in columns}
     rows = {relation.row_type for relation in relations}
-    made = {*source.scope.types, *(each.oid for each in found.types)}
-    made.update(oid for function in functions for oid in function.types)
+    made = {*source.scope.types, *(each.oid for each in names.types_meant(source, found))}
+    for function in functions:
+        (held if function.settled else made).update(function.types)
     if bound:
         held, made = set(bound.held_types), made | bound.made_types
     elif source.kind != "statement" or takes_whole_rows(code):
         made |= rows
     if any(each.makes_values for each in functions) or {"ARRAY", "#="} & set(code.keys):
         made |= held
-    elif not bound and (builds_rows(code) or any(each.kind == "string" for each in code.tokens)):
+    elif not bound and any(each.kind == "string" for each in code.tokens):
         # A literal takes the type of an array, a row or a range, but only the base of a domain.
         made.update(int(oid) for oid, category in columns if category in "ACR")
     return InPlay(*(frozenset(o for o in each if o >= FIRST_USER_OID) for each in (held, made)))

@@ -55,6 +55,8 @@ TAKES_A_TYPE = keywords("pg_input_is_valid pg_input_error_info")
 
 POSTGIS = keywords("postgis postgis_raster postgis_sfcgal postgis_topology")
 POSTGIS_PREFIXES = ("st_", "_st_", "postgis_", "_postgis_", "cg_", "geometry", "geography")
+# The topology extension's overloads of these are VOLATILE, and only read.
+TOPOLOGY_READERS = keywords("geometry st_simplify st_srid")
 
 ACTING = {
     **dict.fromkeys(["txid_current", "pg_current_xact_id"], "uses up a transaction id"),

@@ -166,7 +166,7 @@ def _function(
     elif function.language == "c" and function.body.startswith("crosstab"):
         yield from _sql_arguments(caller, name)
     elif compiled or _is_postgis(function):
-        for found in builtin(caller, name, function.volatility, policy):
+        for found in builtin(caller, name, function.volatility if compiled else "s", policy):
             yield replace(found, hint=VOUCH) if isinstance(found, Concern) else found
     else:
         reason = f"{name}() is written in {function.language}, which opscli cannot look into"
@@ -177,7 +177,7 @@ def _is_postgis(function: _Function) -> bool:
     """Its hundreds of wrappers pass by their label, like the compiled functions that they call."""
     return (
         function.extension in builtins.POSTGIS
-        and function.volatility != "v"
+        and (function.volatility != "v" or function.name in builtins.TOPOLOGY_READERS)
         and function.name.startswith(builtins.POSTGIS_PREFIXES)
     )
 

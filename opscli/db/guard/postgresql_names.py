@@ -9,6 +9,7 @@ import msgspec
 from opscli.db.guard import postgresql_queries as queries
 from opscli.db.guard.code import Code, Reference
 from opscli.db.guard.postgresql_queries import name_array, oid_array
+from opscli.db.guard.postgresql_scope import FIRST_USER_OID
 from opscli.db.guard.postgresql_types import Unnamed, clauses_for
 from opscli.db.guard.unresolved import must_be_a_table, unresolved
 from opscli.db.guard.verdict import Catalog, Concern, Source
@@ -18,18 +19,19 @@ from opscli.db.lexer import keywords
 _OTHER_KEYWORDS = keywords("elsif elseif while perform assert query reverse loop return debug")
 
 
-class Named(msgspec.Struct, frozen=True, kw_only=True):
+class _Keyword(msgspec.Struct, frozen=True):
     name: str
-    oid: int = 0
 
 
-class _Placed(Named, frozen=True, kw_only=True):
+class Named(msgspec.Struct, frozen=True, kw_only=True):
+    oid: int
+    name: str
     schema: str
     rank: int | None  # its schema's place on the search path
     signature: str = ""  # of those with one name and signature, the first on the path is meant
 
 
-class Relation(_Placed, frozen=True, kw_only=True):
+class Relation(Named, frozen=True, kw_only=True):
     kind: str
     row_type: int
     columns: list[list[str]]
@@ -38,29 +40,31 @@ class Relation(_Placed, frozen=True, kw_only=True):
     has_more: bool  # policies, children or expressions can run code when it is read
 
 
-class Function(_Placed, frozen=True, kw_only=True):
+class Function(Named, frozen=True, kw_only=True):
     volatility: str
     fewest: int  # arguments
     most: int
     plain: bool  # it is no aggregate or window function
     types: list[int]
     makes_values: bool  # of whatever type it is given
+    settled: bool  # an extension's aggregate whose parts all pass by their labels
 
 
 class Found(msgspec.Struct, frozen=True):
     relations: Sequence[Relation] = ()
     functions: Sequence[Function] = ()
     types: Sequence[Named] = ()
-    keywords: Sequence[Named] = ()
+    keywords: Sequence[_Keyword] = ()
     unnamed: Sequence[Unnamed] = ()
 
 
-Placed = TypeVar("Placed", bound=_Placed)
+Placed = TypeVar("Placed", bound=Named)
 
 
 def look_up(catalog: Catalog, source: Source) -> Found:
     """In one round trip. Types are not worked out, so a call may mean several overloads."""
     code, bound = source.code, source.scope.bound
+    rank, statistics = queries.rank(source.scope), queries.statistics(catalog.dialect.version)
     parts = {"unnamed": queries.UNNAMED.format(**clauses_for(source))}
     tables, calls = _spellings(code.relations), _spellings([*code.calls, *_fields(code)])
     if bound:
@@ -69,10 +73,10 @@ def look_up(catalog: Catalog, source: Source) -> Found:
     else:
         relations = f"relname = ANY ({name_array(tables)})" if tables else ""
         functions = f"proname = ANY ({name_array(calls)})" if calls else ""
-        parts["types"] = queries.TYPES.format(names=name_array(_spellings(_type_names(source))))
+        words = name_array(_spellings(_type_names(source)))
+        parts["types"] = queries.TYPES.format(names=words, rank=rank)
         if source.kind != "statement":
             parts["keywords"] = queries.KEYWORDS.format(names=name_array(tables | calls))
-    rank, statistics = queries.rank(source.scope), queries.statistics(catalog.dialect.version)
     if relations:
         parts["relations"] = queries.RELATIONS.format(
             which=relations, rank=rank, statistics=statistics
@@ -104,6 +108,12 @@ def functions_meant(source: Source, found: Found) -> list[Function]:
         overloads = _meant(source, found.functions, field)
         meant += [each for each in overloads if each.fewest <= 1 <= each.most]
     return list({each.oid: each for each in meant}.values())
+
+
+def types_meant(source: Source, found: Found) -> list[Named]:
+    own = [each for each in found.types if each.oid >= FIRST_USER_OID]
+    names = {(each.schema, each.name): each for each in _type_names(source)} if own else {}
+    return [each for name in names.values() for each in _meant(source, own, name)]
 
 
 def unresolved_names(source: Source, found: Found) -> Iterator[Concern]:
@@ -169,7 +179,7 @@ def _fields(code: Code) -> list[Reference]:
         Reference(None, code.name(at), at, at)
         for at in range(len(code))
         if code.key(at - 1) == "." and code.key(at + 1) != "(" and code.is_name(at)
-        if at not in tables
+        if at not in tables and code.key(at - 3) != "::"
     ]
 
 
@@ -177,14 +187,14 @@ def _type_names(source: Source) -> list[Reference]:
     """Any name may be one, but for a table's where it is read or qualifies a column."""
     code = source.code
     tables = {each.last for each in code.relations if code.key(each.last + 1) != "("}
-    return [
-        Reference(None, code.name(at), at, at)
-        for at in range(len(code))
-        if code.is_name(at)
-        if source.kind != "statement"
-        or (at not in tables and code.key(at + 1) != ".")
-        or (at + 1 < len(code) and code.tokens[at + 1].kind == "string")
-    ]
+    found = _fields(code)  # `x.t` is also a cast
+    for at in filter(code.is_name, range(len(code))):
+        types_a_literal = at + 1 < len(code) and code.tokens[at + 1].kind == "string"
+        is_a_table = at in tables or code.key(at + 1) == "."
+        if source.kind != "statement" or types_a_literal or not is_a_table:
+            schema = code.name(at - 2) if code.key(at - 1) == "." and code.is_name(at - 2) else None
+            found.append(Reference(schema, code.name(at), at, at))
+    return found
 
 
 def _arguments(code: Code, call: Reference) -> int:

@@ -56,12 +56,18 @@ def _extension_of(catalog: str, oid: str) -> str:
     AND classid = 'pg_catalog.{catalog}'::pg_catalog.regclass AND objid = {oid}"""
 
 
-# Whether the function `code` has to be looked at. Compiled ones mostly pass by their label.
+# Whether the function `code`, behind an operator, a cast or a type, has to be looked at. An
+# extension's own mostly pass by their label, as does PostGIS's cast of a topology to a geometry.
 _DOUBTFUL = f"""(SELECT CASE WHEN f.oid < 16384
-    THEN provolatile = 'v' OR proname = ANY ('{{{{{",".join(ACTING)}}}}}'::name[])
-    ELSE prolang NOT IN (12, 13) OR 2281 <> ALL (proargtypes::oid[] || prorettype)
-      AND (provolatile = 'v' OR NOT EXISTS ({_extension_of("pg_proc", "f.oid")})) END
+    THEN provolatile = 'v' OR proname = ANY ('{{{{{",".join(sorted(ACTING))}}}}}'::name[])
+    ELSE NOT (provolatile = 'i' OR proname = 'geometry' OR prolang IN (12, 13)
+        AND (provolatile = 's' OR 2281 = ANY (proargtypes::oid[] || prorettype)))
+      OR NOT EXISTS ({_extension_of("pg_proc", "f.oid")}) END
   FROM pg_catalog.pg_proc f WHERE f.oid = code)"""
+_PARTS = """SELECT ARRAY[aggtransfn, aggfinalfn, aggcombinefn, aggmtransfn, aggminvtransfn,
+  aggmfinalfn]::oid[] FROM pg_catalog.pg_aggregate WHERE aggfnoid = p.oid"""
+_HOME_MADE_FAMILIES = f"""FROM pg_catalog.pg_opfamily family
+WHERE oid >= 16384 AND NOT EXISTS ({_extension_of("pg_opfamily", "family.oid")})"""
 # The planner runs an IMMUTABLE function that has constant arguments, and unfolds one in SQL.
 _RUN_BY_THE_PLANNER = """SELECT call[1]::oid FROM pg_catalog.regexp_matches(tree,
     'funcid ([0-9]{{5,}}) [^{{}}]*:args ((?:[(](?:[{{]RELABELTYPE :arg )?[{{]VAR)?)', 'g') call
@@ -91,12 +97,18 @@ FUNCTIONS = f"""SELECT p.oid, proname AS name, {_PLACE}, provolatile AS volatili
   CASE WHEN provariadic = 0 THEN pronargs ELSE 100 END AS most, prokind = 'f' AS plain,
   coalesce(proallargtypes, proargtypes::oid[]) || prorettype AS types,
   proargtypes::oid[] && '{{{{2283,2776,5077,5079}}}}'
-    AND (pronargs > 1 OR prorettype IN (2277, 5078)) AS makes_values
+    AND (pronargs > 1 OR prorettype IN (2277, 5078)) AS makes_values,
+  p.oid >= 16384 AND prokind = 'a' AND EXISTS ({_extension_of("pg_proc", "p.oid")}) AND NOT EXISTS (
+    SELECT FROM pg_catalog.unnest(({_PARTS})) code WHERE {_DOUBTFUL}) AS settled
 FROM pg_catalog.pg_proc p JOIN pg_catalog.pg_namespace n ON n.oid = pronamespace WHERE {{which}}"""
-TYPES = "SELECT oid, typname AS name FROM pg_catalog.pg_type WHERE typname = ANY ({names})"
+TYPES = f"""SELECT t.oid, typname AS name, {_PLACE}
+FROM pg_catalog.pg_type t JOIN pg_catalog.pg_namespace n ON n.oid = typnamespace
+WHERE typname = ANY ({{names}})"""
 KEYWORDS = "SELECT word AS name FROM pg_catalog.pg_get_keywords() WHERE word::name = ANY ({names})"
-SOUGHT_OPERATORS = """oprname = ANY ({names})
-  AND (SELECT {rank} FROM pg_catalog.pg_namespace n WHERE n.oid = oprnamespace) IS NOT NULL"""
+SOUGHT_OPERATORS = """oprname = ANY ({names} || {qualified}) AND (
+  SELECT oprname = ANY ({names}) AND {rank} IS NOT NULL
+    OR oprname = ANY ({qualified}) AND (nspname = ANY ({schemas}) OR 'pg_temp' = ANY ({schemas}))
+  FROM pg_catalog.pg_namespace n WHERE n.oid = oprnamespace)"""
 _CAST_MAY_RUN = "(castcontext <> 'e' OR {casts} OR {json} AND casttarget IN (114, 3802))"
 _CHECKS = "FROM pg_catalog.pg_constraint WHERE contypid >= 16384"
 # Code that can run without being named, and what it needs: nothing, a type, or a new value.
@@ -110,8 +122,7 @@ UNNAMED = f"""SELECT needs, result FROM (
     (pg_catalog.regexp_matches(conbin::text, 'funcid ([0-9]+)', 'g'))[1]::oid, 0
   {_CHECKS} OFFSET 0
 ) unnamed(needs, code, result) WHERE {_DOUBTFUL}
-UNION ALL SELECT 'class', 0 FROM pg_catalog.pg_opfamily family
-WHERE oid >= 16384 AND NOT EXISTS ({_extension_of("pg_opfamily", "family.oid")})"""
+UNION ALL SELECT 'class', 0 {_HOME_MADE_FAMILIES}"""
 
 _CLASS_CODE = """SELECT amproc::oid FROM pg_catalog.pg_amproc WHERE amprocfamily = opcfamily
   UNION SELECT oprcode::oid FROM pg_catalog.pg_amop JOIN pg_catalog.pg_operator o ON o.oid = amopopr
@@ -169,7 +180,8 @@ UNION ALL SELECT route, code, '', '' FROM (
   WHERE rngtypid = ANY (types)
   UNION SELECT 'the operator class ' || opcname::text, code
   FROM known, pg_catalog.pg_opclass c, LATERAL ({_CLASS_CODE}) class(code)
-  WHERE c.oid >= 16384 AND (opcdefault AND (opcintype < 16384 OR opcintype = ANY (types))
+  WHERE opcfamily = ANY (ARRAY(SELECT oid {_HOME_MADE_FAMILIES}))
+  AND (opcdefault AND (opcintype < 16384 OR opcintype = ANY (types))
     OR c.oid IN (SELECT rngsubopc FROM pg_catalog.pg_range WHERE rngtypid = ANY (types)))
   OFFSET 0
 ) unnamed(route, code) WHERE {_DOUBTFUL}"""
@@ -186,9 +198,7 @@ FUNCTION_DETAILS = f"""SELECT p.oid, proname AS name, nspname AS schema, lanname
   EXISTS (SELECT FROM pg_catalog.pg_type WHERE oid = ANY (proargtypes) AND typtype = 'p')
     AS polymorphic,
   CASE
-    WHEN prokind = 'a' THEN (
-      SELECT ARRAY[aggtransfn, aggfinalfn, aggcombinefn, aggmtransfn, aggminvtransfn,
-        aggmfinalfn]::oid[] FROM pg_catalog.pg_aggregate WHERE aggfnoid = p.oid)
+    WHEN prokind = 'a' THEN ({_PARTS})
     WHEN lanname = 'internal' AND p.oid >= 16384 THEN ARRAY(
       SELECT oid FROM pg_catalog.pg_proc WHERE oid < 16384 AND prosrc = p.prosrc)
     ELSE '{{{{}}}}'

@@ -39,24 +39,39 @@ class InPlay:
 def clauses_for(source: Source) -> dict[str, object]:
     """What the catalog's questions need to know about the operators and casts in it."""
     code, bound = source.code, source.scope.bound
-    names = queries.name_array(_operators(code))
     if bound:
         operators = f"oid = ANY ({queries.oid_array(bound.operators)})"
-    elif "OPERATOR" in code.keys:
-        operators = f"oprname = ANY ({names})"
     else:
-        operators = queries.SOUGHT_OPERATORS.format(names=names, rank=queries.rank(source.scope))
+        operators = _sought_operators(source)
     return {
         "operators": operators,
         "bound": bool(bound),
         "casts": not bound and not {"::", "CAST", "TREAT"}.isdisjoint(code.keys),
         # to_json and its kin use a type's cast to json.
         "json": any("json" in code.name(at) for at in range(len(code)) if code.is_name(at)),
-        "rows": source.kind != "statement" or builds_rows(code) or "SELECT" in code.keys[1:],
+        "rows": source.kind != "statement" or _builds_rows(code) or "SELECT" in code.keys[1:],
     }
 
 
-def builds_rows(code: Code) -> bool:
+def _sought_operators(source: Source) -> str:
+    code = source.code
+    schemas = {at: code.name(at - 2) for at in range(len(code)) if _is_qualified(code, at)}
+    bare = {key for at, key in enumerate(code.keys) if at not in schemas}
+    return queries.SOUGHT_OPERATORS.format(
+        names=queries.name_array(_operators(bare)),
+        rank=queries.rank(source.scope),
+        qualified=queries.name_array(code.keys[at] for at in schemas),
+        schemas=queries.name_array(schemas.values()),
+    )
+
+
+def _is_qualified(code: Code, at: int) -> bool:
+    """As in OPERATOR(schema.+)."""
+    inside = code.key(code.enclosing[at] - 1) == "OPERATOR" and code.key(at + 1) == ")"
+    return inside and code.key(at - 1) == "." and code.is_name(at - 2) and not code.is_name(at)
+
+
+def _builds_rows(code: Code) -> bool:
     pairs = zip(code.keys, code.depths, strict=True)
     return "ROW" in code.keys or any(key == "," and depth for key, depth in pairs)
 
@@ -76,8 +91,8 @@ def takes_whole_rows(code: Code) -> bool:
     return False
 
 
-def _operators(code: Code) -> Iterator[str]:
-    for key in set(code.keys):
+def _operators(keys: set[str]) -> Iterator[str]:
+    for key in keys:
         yield from _IMPLIED_OPERATORS.get(key, "").split()
         if key and key[0] in "~!@#^&|`?+-*/%<>=":
             yield key
