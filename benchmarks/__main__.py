@@ -4,7 +4,7 @@ import platform
 import sys
 import time
 
-from benchmarks import databases, features, hosts, locks
+from benchmarks import databases, features, hosts, locks, team
 from benchmarks.bench import Bench
 
 JOBS = {
@@ -13,6 +13,7 @@ JOBS = {
     "export": databases.export,
     "hosts": hosts.status,
     "deploy": hosts.deploy,
+    "team": team.reads,
     "features": features.measure,
     "locks": locks.waits,
 }

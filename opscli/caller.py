@@ -67,7 +67,7 @@ class Caller:
         return self.stdin.isatty() or self.stderr.isatty()
 
     def begin_write(self) -> None:
-        """The gate is about to record a write's intent, and run it."""
+        """The gate is about to spend a write's key and grant, and to run it."""
 
     def read_stdin(self, most: int) -> str:
         return as_text(self.stdin.read(most + 1), "Standard input", most)

@@ -5,7 +5,7 @@ cache="$HOME/.cache/opscli-tests"
 installed=/var/tmp/opscli-tests # which the accounts that run the servers can enter
 
 packages="busybox chromium curl dbus fish git gnome-keyring haproxy mariadb-server monitoring-plugins-basic
-  openssh-client openssh-server openssl pgbouncer postgresql procps sudo supervisor tcsh zsh $*"
+  nginx-light openssh-client openssh-server openssl pgbouncer postgresql procps sudo supervisor tcsh zsh $*"
 command -v npm >/dev/null || packages="$packages npm"
 
 if ! command -v apt-get >/dev/null; then

@@ -100,6 +100,8 @@ def plan_capabilities(access: ReadAccess) -> Plan:
 
 def _describe(access: ReadAccess, env: Environment) -> dict[str, Any]:
     policy = access.project.policy_of(env)
+    if not policy.admits(access.caller.principal):
+        return {"policy": env.policy, "read": "nothing: you are not among its members"}
     writes: dict[str, list[str]] = defaultdict(list)
     for verb, command in write_verbs(access.commands).items():
         decisions = write_decisions(command, verb, env, policy)

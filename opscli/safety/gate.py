@@ -204,6 +204,7 @@ def _apply(
         grant = consent.obtain_grant(access, proposal, decision)
         recording.facts |= {"approval": grant.id, "approved_by": grant.decided_by}
         recording.facts |= {"approved_with": grant.passkey} if grant.passkey else {}
+    access.caller.begin_write()
     with ExitStack() as held:
         if keyed and (earlier := idempotency.claim(access, proposal.request)):
             return earlier

@@ -37,7 +37,6 @@ class Recording:
             "interface": caller.interface,
             "terminal": caller.has_terminal,
         }
-        self._caller = caller
         self._location = location
         self._started = time.monotonic()
 
@@ -59,7 +58,6 @@ class Recording:
         }
 
     def record_intent(self) -> None:
-        self._caller.begin_write()
         try:
             self._append("intent", {}, durable=True)
         except OSError as error:

@@ -196,7 +196,7 @@ def no_broker(project):
 
 def pytest_collection_modifyitems(items):
     """In the run through the broker, those tests would only repeat the plain run."""
-    if os.environ.get("OPSCLI_TEST_BROKER") == "auto":
+    if os.environ.get("OPSCLI_TEST_BROKER"):
         items[:] = [item for item in items if "no_broker" not in item.fixturenames]
 
 

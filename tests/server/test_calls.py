@@ -11,17 +11,12 @@ from pathlib import Path
 import pytest
 
 from tests.support.broker import own_helper
-from tests.support.project import Reply
 from tests.support.relay import Relay
+from tests.support.server import ended
 from tests.support.waiting import eventually
 
 ID = re.compile("[0-9a-f]{17}")
 SERIES = "SELECT n, md5(n::text) FROM generate_series(1, {}) n"
-
-
-def ended(process):
-    stdout, stderr = process.communicate(timeout=90)
-    return Reply(process.returncode, stdout, stderr)
 
 
 def through(shop, relay, name):

@@ -1,12 +1,25 @@
 """What the server answers to requests that opscli's own client would not make."""
 
+import re
+import shlex
+from types import SimpleNamespace
+
 import httpx2
 import msgspec
 import pytest
 
 from opscli.broker import frames, wire
+from opscli.commands.table import all_commands
+from opscli.config.location import Location
+from opscli.server.app import application
+from opscli.team import store, tickets
 
-SECRET_ROW = "a row that only members may read"
+PRIVATE = "7654321"  # in a statement, a row and a reason that only members may read
+# All that answers a stranger with anything but a refusal, or the way to sign in.
+PUBLIC = {
+    *("/healthz", "/static/{name}", "/sign-in", "/signed-in", "/device", "/sign-in/challenge"),
+    *("/.well-known/oauth-authorization-server", "/.well-known/oauth-protected-resource/mcp"),
+}
 
 
 @pytest.fixture
@@ -27,6 +40,95 @@ def call_of(*argv):
 def messages(response):
     pending = bytearray(response.content)
     return list(iter(lambda: wire.unpacked(pending), None))
+
+
+@pytest.fixture(scope="module")
+def waiting_request(shop):
+    assert shop.member("ann").call(*shop.insert(PRIVATE), "--reason", PRIVATE).code == 0
+    junior = shop.member("joe", "--profile", "junior")
+    request = junior.call(*shop.insert(PRIVATE), "--reason", PRIVATE).error["approval"]
+    yield request
+    assert shop.server.project.call("approvals", "show", request).data["state"] == "pending"
+    assert shop.marks(PRIVATE) == 1
+
+
+def session_of(shop, name, *groups):
+    """The cookie that signing in with a passkey would give."""
+    project = shop.server.project
+    assert project.call("--write", "team", "invite", name, *groups).code == 0
+    location = Location(project.root.resolve() / "opscli.toml", project.state / "opscli")
+    with store.opened(location, write=True) as opened:
+        secret = tickets.issue(opened, "session", 600, member=name)
+    return {"cookie": f"opscli-{shop.server.port}-session={secret}"}
+
+
+def walk(shop, http, request, credentials):
+    """Each route's answer to each method that it takes, asked as its own client would ask."""
+    identity = SimpleNamespace(url=shop.server.url)
+    access, entrance = SimpleNamespace(commands=all_commands()), SimpleNamespace(identity=identity)
+    read = {"name": "db", "arguments": {"verb": "query", "sql": "SELECT * FROM marks"}}
+    bodies = {
+        "/calls": call_of("db", "query", "SELECT * FROM marks"),
+        "/tickets": call_of(),
+        "/calls/pulse": b"",
+        "/mcp": msgspec.json.encode(
+            {"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": read}
+        ),
+    }
+    headers = credentials | {"origin": shop.server.url, "content-type": "application/json"}
+    for route in application(access, entrance).routes:
+        path = re.sub(r"\{\w+\}", "unknown", route.path.replace("{id}", request))
+        for method in sorted(route.methods or {"GET", "POST", "DELETE"}):
+            body = bodies.get(path, b"{}") if method == "POST" else None
+            yield route.path, http.request(method, path, headers=headers, content=body)
+
+
+def test_no_route_serves_a_stranger(shop, http, waiting_request):
+    for path, response in walk(shop, http, waiting_request, {}):
+        assert response.status_code < 500, path
+        assert path in PUBLIC or not response.is_success, path
+        assert PRIVATE not in response.text, path
+
+
+@pytest.mark.parametrize("credential", ["token", "session"])
+def test_no_route_shows_a_non_member_what_it_shows_a_member(
+    shop, http, waiting_request, credential
+):
+    def telling(name, *groups):
+        credentials = (
+            bearer(shop.server.token(f"{name}-token", *groups))
+            if credential == "token"
+            else session_of(shop, name, *groups)
+        )
+        for path, response in walk(shop, http, waiting_request, credentials):
+            assert response.status_code < 500, path
+            if PRIVATE in response.text:
+                yield path
+            if "backend" in groups and path == "/requests/{id}":  # a member could go on to deny it
+                return
+
+    assert not list(telling("outsider", "--group", "sales"))
+    assert list(telling("insider", "--group", "backend"))
+
+
+def test_no_command_serves_a_non_member(shop, waiting_request):
+    outsider = shop.server.laptop(shop.server.token("stranger", "--group", "sales"))
+    call = next(each for each in shop.server.project.audit_records() if PRIVATE in str(each))["id"]
+    lines = [
+        re.sub(r"--env \w+", "--env dev", command.example)
+        for command in all_commands().values()
+        if command.words[0] not in ("broker", "login", "logout", "mcp")
+    ]
+    lines += [f"opscli audit show {call}", f"opscli approvals show {waiting_request}"]
+    lines += [f"opscli --write approvals {verb} {waiting_request}" for verb in ("grant", "deny")]
+    for line in lines:
+        argv = shlex.split(line)[1:]
+        reply = outsider.call(*argv)
+        for private in (PRIVATE, shop.database.url(), f":{shop.database.server.port}"):
+            assert private not in reply.stdout + reply.stderr, line
+        command = all_commands().get(".".join([w for w in argv if w != "--write"][:2]))
+        if command and command.scope == "environment":
+            assert reply.error["code"] == "not_a_member", line
 
 
 def test_healthz_says_only_that_it_is_up(http):

@@ -10,7 +10,7 @@ from itertools import count
 import pytest
 
 from tests.support.broker import own_helper
-from tests.support.project import Project
+from tests.support.project import Project, Reply
 from tests.support.waiting import eventually
 
 
@@ -73,6 +73,16 @@ class Laptop(Project):
     def call(self, *argv, stdin=""):
         """The client runs in this process, which is quick. `run` starts the real command."""
         return self.call_here(*argv, stdin=stdin)
+
+
+def ended(process):
+    stdout, stderr = process.communicate(timeout=90)
+    return Reply(process.returncode, stdout, stderr)
+
+
+def descendants(pid):
+    children = subprocess.run(["pgrep", "-P", str(pid)], capture_output=True).stdout.split()
+    return [each for child in map(int, children) for each in (child, *descendants(child))]
 
 
 @contextmanager
