@@ -7,6 +7,9 @@ PYTEST := pytest -n 3 --dist loadfile -q
 # The tests that drive commands. They run a second time, through the broker.
 COMMAND_TESTS := tests/actions tests/admin tests/agents tests/cli tests/db tests/deploy \
 	tests/health tests/output tests/safety tests/services
+# Those of them that use the link in every way, which run a third time, through a team server.
+TEAM_TESTS := tests/actions tests/cli tests/output tests/safety tests/db/test_query.py \
+	tests/db/test_export.py tests/db/test_write.py tests/deploy/test_planning.py
 NEWEST_PYTHON := /var/tmp/opscli-tests/python-3.14/bin/python
 SMOKE_TESTS := tests/broker/test_calls.py tests/broker/test_helper.py tests/cli tests/db/test_query.py \
 	tests/agents/test_mcp.py tests/test_readme.py
@@ -20,6 +23,7 @@ test: .venv/installed
 	sh tests/install-servers.sh
 	$(PYTEST)
 	OPSCLI_TEST_BROKER=auto $(PYTEST) $(COMMAND_TESTS)
+	OPSCLI_TEST_BROKER=server $(PYTEST) $(TEAM_TESTS) -k 'not mysql and not mariadb'
 
 test-versions: .venv/installed
 	sh tests/install-servers.sh

@@ -20,7 +20,10 @@ DEPLOYABLE = """
 {ssh}
 [services.api]
 role = "web"
-manager = {{ kind = "command", start = "true", stop = "true", status = "true" }}
+manager.kind = "command"
+manager.start = "touch {{{{home}}}}/up"
+manager.stop = "rm -f {{{{home}}}}/up"
+manager.status = "test -e {{{{home}}}}/up || exit 3"
 settle = "0s"
 deploy.path = "{{{{home}}}}/app"
 [env.dev.hosts]
