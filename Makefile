@@ -6,6 +6,7 @@ export PATH := $(BIN):$(PATH)
 PYTEST := pytest -n 3 --dist loadfile -q
 # The tests that drive commands. They run a second time, through the broker.
 COMMAND_TESTS := tests/actions tests/admin tests/agents tests/cli tests/db tests/deploy \
+	tests/cluster/test_status.py tests/cluster/test_streams.py \
 	tests/health tests/output tests/safety tests/services
 # Those of them that use the link in every way, which run a third time, through a team server.
 TEAM_TESTS := tests/actions tests/cli tests/output tests/safety tests/db/test_query.py \

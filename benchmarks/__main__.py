@@ -4,7 +4,7 @@ import platform
 import sys
 import time
 
-from benchmarks import databases, features, hosts, locks, team
+from benchmarks import cluster, databases, features, hosts, locks, team
 from benchmarks.bench import Bench
 
 JOBS = {
@@ -14,6 +14,7 @@ JOBS = {
     "hosts": hosts.status,
     "deploy": hosts.deploy,
     "team": team.reads,
+    "cluster": cluster.status,
     "features": features.measure,
     "locks": locks.waits,
 }

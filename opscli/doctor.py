@@ -1,6 +1,6 @@
-"""`doctor`: tries every secret, database and host at once, and says how to mend each."""
+"""`doctor`: tries every secret, database, cluster and host at once, and says how to mend each."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Literal
@@ -27,7 +27,7 @@ Finding = dict[str, str | None]
 
 _ORDER: tuple[Status, ...] = ("critical", "warning", "skipped", "ok")
 _UNMATCHED = "unmatched_pattern"
-_WARNINGS = (OLD_SERVER, "policy_denied", _UNMATCHED)
+_WARNINGS = (OLD_SERVER, "policy_denied", _UNMATCHED, "lesser_rights_missing")
 # What opscli's own scripts need on a host.
 _TOOLS = ("cat", "grep", "head", "tail", "sleep", "mkdir", "mv", "rm")
 _PROBE = HostCommand(
@@ -58,7 +58,7 @@ def plan_doctor(access: ReadAccess) -> Plan:
             _finding(each.severity, None, "agent", each.subject, each.problem, each.mend)
             for each in check.findings(access)
         ]
-        return _report(access, findings)
+        return _report(access, findings, _roles(environments))
 
     agents = Step("Check the agent hosts' rules", "agent hosts", "read")
     return ReadPlan(steps=[*trials, agents], run=run)
@@ -77,6 +77,8 @@ def _trials(access: ReadAccess) -> Iterator[Trial]:
         yield trial("database", database.name, partial(_try_database, access, database))
     if env.databases and (access.policy.read.hide or access.policy.read.show):
         yield trial("policy", env.policy, partial(_try_patterns, access))
+    if cluster := env.cluster:
+        yield trial("cluster", cluster.context, partial(_try_cluster, access))
     for host in env.hosts.values():
         yield trial("host", host.name, partial(_try_host, access, host))
 
@@ -139,6 +141,22 @@ def _try_patterns(access: ReadAccess) -> str:
     return "each hide and show pattern matches a column"
 
 
+def _try_cluster(access: ReadAccess) -> str:
+    from opscli.cluster.needs import require_usable
+
+    return require_usable(access)
+
+
+def _roles(environments: Sequence[ReadAccess]) -> dict[str, str]:
+    """By environment, as YAML for kubectl."""
+    clusters = [(each.env, each.env.cluster) for each in environments if each.env.cluster]
+    if not clusters:
+        return {}
+    from opscli.cluster.needs import roles_as_yaml
+
+    return {env.name: roles_as_yaml(env, cluster.namespace) for env, cluster in clusters}
+
+
 def _try_host(access: ReadAccess, host: Host) -> str:
     output = shell_for(access, host).run(_PROBE)
     if lacking := [tool for tool in _TOOLS if tool in output.stderr.splitlines()]:
@@ -163,6 +181,9 @@ def _untried(access: ReadAccess) -> Iterator[Finding]:
     if refusal := access.read_refusal:
         yield _finding("warning", env.name, "environment", env.name, refusal.message, refusal.hint)
         return
+    if env.cluster and env.cluster.write_context:
+        detail = "It is used only under --write."
+        yield _finding("skipped", env.name, "write context", env.cluster.write_context, detail)
     for database in env.databases.values():
         if database.write and database.write.password:
             detail = f"The password of {database.write.user} is fetched only under --write."
@@ -182,7 +203,7 @@ def _finding(
     }
 
 
-def _report(access: ReadAccess, findings: list[Finding]) -> Result:
+def _report(access: ReadAccess, findings: list[Finding], roles: dict[str, str]) -> Result:
     findings.sort(key=lambda finding: _ORDER.index(finding["status"]))
     for finding in findings:
         for key in ("name", "detail", "mend"):
@@ -197,7 +218,8 @@ def _report(access: ReadAccess, findings: list[Finding]) -> Result:
         failure = Failed("doctor_failed", message, failed[0]["mend"] or "Mend each finding.")
     status = "critical" if failed else "warning" if warned else "ok"
     return Result(
-        {"status": status, "failed": len(failed), "findings": findings},
+        {"status": status, "failed": len(failed), "findings": findings}
+        | ({"roles": roles} if roles else {}),
         listing="findings",
         headline=f"{status}: {len(failed)} of {counted(len(findings), 'test')} failed",
         failure=failure,

@@ -55,6 +55,8 @@ def _definition(access: ReadAccess, action: Action) -> dict[str, object]:
         from opscli.safety.redaction import redact_sql
 
         facts |= {"db": database_of(access, action).name, "sql": redact_sql(action.sql)}
+    elif action.service:
+        facts |= {"service": action.service, "command": shlex.join(action.command)}
     elif action.role:
         hosts = [host.name for host in access.env.hosts_in(action.role)]
         facts |= {"hosts": hosts, "command": shlex.join(action.command), "sudo": action.sudo}

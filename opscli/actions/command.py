@@ -35,7 +35,7 @@ _ROW_BYTES = 100
 
 @dataclass(frozen=True, kw_only=True)
 class CommandStep(Step):
-    host: Host
+    host: Host | None = None  # none in a pod
     command: HostCommand
 
 
@@ -118,9 +118,9 @@ def _read(access: ReadAccess, action: Action, steps: Sequence[CommandStep]) -> R
         failure = errors[0]
     elif failed:
         failure = _failed(f"{action.name} failed on {listed(failed)}.")
-    result = _result(access, ended, [], failure)
+    result = result_of(access, ended, [], failure)
     if result.data["truncated"] and not failure:
-        return _result(access, ended, [], too_much_output(access, action))
+        return result_of(access, ended, [], too_much_output(access, action))
     return result
 
 
@@ -143,8 +143,8 @@ def _write(access: ReadAccess, action: Action, steps: Sequence[CommandStep]) -> 
         ended.append(last)
         if not (last.value and last.value.ok):
             skipped = steps[len(ended) :]
-            return _result(access, ended, skipped, _halted(action, ended, skipped))
-    return _result(access, ended, [], None)
+            return result_of(access, ended, skipped, _halted(action, ended, skipped))
+    return result_of(access, ended, [], None)
 
 
 def _halted(action: Action, ended: Sequence[_Ended], skipped: Sequence[CommandStep]) -> OpsError:
@@ -166,7 +166,7 @@ def _failed(message: str) -> Failed:
     return Failed("action_failed", message, "Read its output. --host NAME runs it on one host.")
 
 
-def _result(
+def result_of(
     access: ReadAccess,
     ended: Sequence[_Ended],
     skipped: Sequence[CommandStep],

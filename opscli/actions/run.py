@@ -11,6 +11,10 @@ from opscli.safety.plan import Plan
 def plan_run(access: ReadAccess, name: str, pairs: Sequence[str], hosts: Sequence[str]) -> Plan:
     action = access.env.actions[name]
     values = values_for(action, pairs)
+    if action.service:
+        from opscli.actions.pod import plan_in_pod
+
+        return plan_in_pod(access, action, values, hosts)
     if action.kind == "command":
         from opscli.actions.command import plan_command
 

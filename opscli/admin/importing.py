@@ -89,6 +89,12 @@ def checked(access: ReadAccess, found: Found) -> Found:
     return found
 
 
+def appended(text: str, tables: str) -> str:
+    ending = "\r\n" if "\r\n" in text else "\n"
+    whole = text if text.endswith("\n") else text + ending
+    return whole + f"\n{tables}".replace("\n", ending) if tables else whole
+
+
 def add_databases(
     text: str,
     location: Location,
@@ -134,8 +140,6 @@ def add_databases(
             {"env": env, "name": name, "url": each.url, "password": entry.get("password")}
         )
 
-    ending = "\r\n" if "\r\n" in text else "\n"
     table = ({} if env in before else {"policy": policy}) | {"databases": entries}
-    added = tomlkit.dumps({"env": {env: table}}) if entries else ""
-    text += ending * (not text.endswith("\n")) + f"\n{added}".replace("\n", ending) * bool(added)
+    text = appended(text, tomlkit.dumps({"env": {env: table}}) if entries else "")
     return Import(text, parse_inventory({file: text.encode()}).project, secrets, report)

@@ -1,4 +1,4 @@
-"""`init`: a commented starter, the demo, one database, or those in another tool's file."""
+"""`init`: a commented starter, the demo, a database, another tool's file, or a namespace."""
 
 import os
 import re
@@ -18,6 +18,7 @@ from opscli.admin.importing import (
 )
 from opscli.admin.policy import offer_trust
 from opscli.admin.secrets import ask_secret
+from opscli.config.clusters import Cluster
 from opscli.config.foreign import from_dsn
 from opscli.config.keyring import Keyring
 from opscli.config.location import Location
@@ -77,6 +78,38 @@ def plan_init(
 
     step = Step(f"Create {location.config}", location.config.name, "write")
     return WritePlan(steps=[step], because="this creates files", run=run)
+
+
+def plan_cluster_import(access: ReadAccess, context: str | None, namespace: str | None) -> Plan:
+    from opscli.admin.cluster_import import add_cluster, environment_named_for, read_workloads
+
+    try:
+        cluster = Cluster(context=context or "", namespace=namespace or "")
+    except ValueError as error:
+        example = "opscli --write init --cluster CONTEXT --namespace NAME"
+        raise Invalid(
+            "usage", f"--cluster and --namespace go together: {error}.", example
+        ) from None
+    caller, location = access.caller, access.location
+    if "OPSCLI_CONFIG" not in caller.environ and not location.config.exists():
+        location = Location.of(caller.cwd / INVENTORY, caller)
+    summary = f"Add the workloads of the namespace {namespace} to {location.config}"
+    steps = [Step(summary, location.config.name, "write")]
+    if not access.options.write:  # or a read could look into any cluster and namespace
+        return WritePlan(steps=steps, because="this changes files", run=never_runs)
+    env = access.options.env or environment_named_for(cluster.context)
+    text = existing_text(location) if location.config.exists() else _starter(location, env)
+    workloads = read_workloads(access, location, cluster)
+    added, services = add_cluster(text, location, env, cluster, workloads)
+
+    def run(access: WriteAccess) -> Result:
+        todo = [f"Add what each service needs. To allow changes, give {env} another policy"]
+        result = _finish(access, location, added, todo)
+        data = {key: value for key, value in result.data.items() if key != "databases"}
+        return replace(result, data=data | {"services": services})
+
+    details = {"services": services}
+    return WritePlan(steps=steps, because="this changes files", details=details, run=run)
 
 
 def _plan_import(

@@ -141,7 +141,10 @@ def _changes(
     access: ReadAccess, location: Location, snapshot: Snapshot, *, show_all: bool
 ) -> list[dict[str, Any]]:
     old = _trusted_at(access, location)
-    return trust.changes(location, old.files if old else {}, snapshot.files, show_all=show_all)
+    before, after = old.files if old else {}, snapshot.files
+    if show_all:
+        before, after = (trust.without_credentials(location, snapshot, x) for x in (before, after))
+    return trust.changes(location, before, after, show_all=show_all)
 
 
 def _rights(access: ReadAccess, location: Location, snapshot: Snapshot) -> list[dict[str, Any]]:

@@ -31,6 +31,7 @@ _TELLING_FIRST: tuple[Kind, ...] = (
 _PULL_FAILURES = ("ErrImagePull", "ImagePullBackOff", "InvalidImageName", "ErrImageNeverPull")
 _MISSING = re.compile(r'(secret|configmap)s? "([^"]+)" not found', re.I)
 _MISSING_KEY = re.compile(r"couldn't find key (\S+) in (Secret|ConfigMap) (?:\S+/)?(\S+)")
+_NAMES_ONLY = re.compile(r"the (Secret|ConfigMap) \S{1,80} (does not exist|has no key \S{1,80})")
 _EXCEPTION = re.compile(r"\w*(Error|Exception)\b|^panic:|panicked at|\b(fatal|error)\b", re.I)
 _FRAME = re.compile(r"\s+(at |File |from |raise |throw )")
 _ADDRESS = re.compile(r"\b\d{1,3}(\.\d{1,3}){3}(?=:\d)|\[[0-9a-f:]+\](?=:\d)")
@@ -104,7 +105,8 @@ class _Inquiry:
             groups.setdefault(cause, []).append(pod)
         causes = []
         for place, (cause, pods) in enumerate(groups.items()):
-            text = self._shown(cause.text)
+            # A variable may well hold the name of the Secret that is missing.
+            text = cause.text if _NAMES_ONLY.fullmatch(cause.text) else self._shown(cause.text)
             if cause.kind == "crash" and logs and place < _MOST_LOGS:
                 said = self._last_exception(pods[0], cause.container)
                 text = f"{text}: {self._shown(said)}" if said else text

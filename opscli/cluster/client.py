@@ -146,6 +146,10 @@ class Reader:
                 raise LimitReached("too_large", message, "opscli reads no more than that.")
             query["continue"] = page.metadata.more
 
+    def attempt(self, resource: str, name: str | None) -> None:
+        """Gets `name` or, without one, lists: only to see whether that is refused."""
+        self._request("GET", self.target(resource, name, None if name else {"limit": 1}))
+
     def log(self, pod: str, query: Query) -> bytes:
         """Raw: redact what you show."""
         return self._request("GET", self.target("pods/log", pod, query))

@@ -22,7 +22,7 @@ from opscli.errors import BadCredentials, Invalid, LimitReached, OpsError, Unrea
 from opscli.hosts.background import opened_within
 from opscli.hosts.deadline import Deadline
 from opscli.hosts.local import dial, reason_of
-from opscli.hosts.web import _TimedReader
+from opscli.hosts.web import TimedReader
 from opscli.units import Size
 
 ANSWER_BYTES = Size(64_000_000)
@@ -121,7 +121,7 @@ class Endpoint:
             try:
                 stream.settimeout(max(deadline.left, 0.001))
                 stream.sendall(request)
-                response = HTTPResponse(cast(socket.socket, _TimedReader(stream, deadline)))
+                response = HTTPResponse(cast(socket.socket, TimedReader(stream, deadline)))
                 response.begin()
                 body = _body(response)
             except (OSError, HTTPException, zlib.error) as error:

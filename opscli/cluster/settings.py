@@ -143,10 +143,18 @@ class _Files:
             )
         return path
 
+    def _with_trusted_file(self, word: str) -> str:
+        option, sign, value = word.rpartition("=")
+        project = self._access.project
+        if sign and project_path(value, self._root) in project.snapshot.files:
+            return f"{option}={project.trusted_path(value)}"
+        return word
+
     def call_of(self, plugin: Plugin, context: Context, ca: bytes) -> PluginCall:
         argv = [plugin_program(plugin, context.user_folder), *plugin.args]
         if self._named:
             argv = shlex.split(Programs(self._access.project).command(shlex.join(argv)))
+            argv = list(map(self._with_trusted_file, argv))
         elif "/" in argv[0]:
             self._trusted(Path(argv[0]))
         spec: dict[str, Any] = {"interactive": False}
@@ -164,20 +172,16 @@ class _Files:
             plugin.api_version,
             tuple(argv),
             # The user's own plugin must not pick up a file of whichever project it is used for.
-            self._root if self._in_project else context.user_folder,
+            Programs(self._access.project).working_folder()
+            if self._in_project
+            else context.user_folder,
             tuple(sorted(environ.items())),
             plugin.install_hint,
         )
 
 
 def _url(context: str, server: Server, user: User) -> SplitResult:
-    secured = bool(
-        server.certificate_authority
-        or server.certificate_authority_data
-        or server.insecure_skip_tls_verify
-        or user.has_certificate
-    )
-    scheme = "" if "://" in server.server else "https://" if secured else "http://"
+    scheme = "" if "://" in server.server else "http://"  # as for kubectl
     try:
         url = urlsplit(scheme + server.server.rstrip("/"))
         valid = url.scheme in ("http", "https") and url.hostname and url.port != 0

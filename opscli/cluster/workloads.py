@@ -18,7 +18,7 @@ from opscli.config.services import Service
 from opscli.errors import BadCredentials, Failed, Invalid, suggest
 from opscli.safety.access import ReadAccess
 
-_DEFAULT_CONTAINER = "kubectl.kubernetes.io/default-container"
+DEFAULT_CONTAINER = "kubectl.kubernetes.io/default-container"
 
 
 def find_workload(client: Reader, declared: Kubernetes) -> Workload | None:
@@ -48,7 +48,7 @@ def container_of(workload: Workload, declared: Kubernetes) -> Container:
     """The named container, or the only one, or the one that the template calls its default."""
     template = workload.spec.template
     by_name = {each.name: each for each in template.spec.every_container}
-    name = declared.container or template.metadata.annotations.get(_DEFAULT_CONTAINER)
+    name = declared.container or template.metadata.annotations.get(DEFAULT_CONTAINER)
     if name in by_name:
         return by_name[name]
     if declared.container:

@@ -21,7 +21,7 @@ _BOOLEANS = dict.fromkeys(("true", "yes", "on", "1"), True) | dict.fromkeys(
 _METHODS = ("GET", "HEAD", "POST", "PUT", "PATCH", "DELETE")
 _KEYS_OF: dict[Kind, tuple[str, ...]] = {
     "sql": ("db",),
-    "command": ("role", "sudo", "cwd", "timeout"),
+    "command": ("role", "service", "sudo", "cwd", "timeout"),
     "http": (
         "method",
         "json",
@@ -95,7 +95,7 @@ class ActionParameter(NamedTable, frozen=True, kw_only=True):
 
 
 class Action(NamedTable, frozen=True, kw_only=True):
-    """A runbook step: SQL, a command on a role's hosts, or an HTTP request."""
+    """A runbook step: SQL, a command on a role's hosts or in a pod, or an HTTP request."""
 
     description: str
     effect: Literal["read", "write"]
@@ -108,6 +108,7 @@ class Action(NamedTable, frozen=True, kw_only=True):
 
     command: tuple[str, ...] = ()
     role: str | None = None
+    service: str | None = None  # in place of a role: the command runs in one of its pods
     sudo: bool = False
     cwd: str | None = None
 
@@ -126,9 +127,11 @@ class Action(NamedTable, frozen=True, kw_only=True):
         for key in (key for keys in _KEYS_OF.values() for key in keys):
             if getattr(self, key) and key not in _KEYS_OF[self.kind]:
                 raise ValueError(f"{key} does not go with {self.kind}")
-        if self.command and not self.role:
-            raise ValueError("a command needs the role whose hosts run it")
-        if not (self.envs or self.db or self.role):
+        if self.command and not (self.role or self.service):
+            raise ValueError("a command needs the role whose hosts run it, or a service's pod")
+        if self.service and (self.role or self.sudo or self.cwd):
+            raise ValueError("a command in a service's pod takes no role, sudo or cwd")
+        if not (self.envs or self.db or self.role or self.service):
             raise ValueError("envs = […] is required where no db or role ties it to an environment")
         for name in self.params:
             if not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_-]*", name):

@@ -124,6 +124,7 @@ class Inventory(Table, frozen=True, kw_only=True):
             for key, service in self.services_in(name).items()
             if (table.cluster if service.in_cluster else service.role in roles)
         }
+        with_pods = {None, *(key for key, service in services.items() if service.in_cluster)}
         return Environment(
             name=name,
             policy=table.policy,
@@ -132,5 +133,9 @@ class Inventory(Table, frozen=True, kw_only=True):
             cluster=table.cluster,
             services=services,
             checks={key: value for key, value in self.checks.items() if applies(value)},
-            actions={key: value for key, value in self.actions.items() if applies(value)},
+            actions={
+                key: value
+                for key, value in self.actions.items()
+                if applies(value) and value.service in with_pods
+            },
         )

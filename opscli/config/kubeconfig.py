@@ -19,7 +19,8 @@ FILE_BYTES = 10_000_000
 _SECTIONS = {"clusters": "cluster", "users": "user", "contexts": "context"}
 # These choose nothing for a caller that names its context.
 _INERT = {"apiVersion", "kind", "current-context", "preferences", "extensions"}
-_FILE_KEYS = ("certificate-authority", "client-certificate", "client-key", "tokenFile")
+PUBLIC_FILES = ("certificate-authority", "client-certificate")
+CREDENTIAL_FILES = ("client-key", "tokenFile")
 
 Raw = dict[str, Any]
 
@@ -142,7 +143,7 @@ def _not_both(entry: _Entry, first: str, second: str) -> None:
 
 def resolve_context(files: Sequence[tuple[Path, bytes]], name: str) -> Context:
     """Of several files, the first that has an entry of some name gives all of that entry."""
-    parsed = [(path, _parse(content, str(path))) for path, content in files]
+    parsed = [(path, sections_of(content, str(path))) for path, content in files]
 
     def entry(section: str, wanted: str, kind: type[_Parsed]) -> tuple[_Parsed, Path]:
         for path, sections in parsed:
@@ -162,11 +163,11 @@ def resolve_context(files: Sequence[tuple[Path, bytes]], name: str) -> Context:
     return Context(name, server, user, server_folder, user_folder)
 
 
-def named_by(path: Path) -> tuple[list[str], list[list[str]]]:
-    """The files that any of its entries name, and their plugins' command lines."""
+def named_by(path: Path, keys: Sequence[str]) -> tuple[list[str], list[list[str]]]:
+    """The files that its entries name under `keys`, and their plugins' command lines."""
     files, commands = [], []
     for entry in _entries_of(path):
-        named = [entry.get(key) for key in _FILE_KEYS]
+        named = [entry.get(key) for key in keys]
         files += [str(path.parent / name) for name in named if name and isinstance(name, str)]
         with suppress(Invalid):  # such an entry is refused when it is used
             plugin = _convert(entry.get("exec"), Plugin, "")
@@ -181,7 +182,7 @@ def plugin_program(plugin: Plugin, folder: Path) -> str:
 def _entries_of(path: Path) -> Iterator[Raw]:
     if path.is_file():
         with path.open("rb") as file:
-            sections = _parse(file.read(FILE_BYTES + 1), str(path))
+            sections = sections_of(file.read(FILE_BYTES + 1), str(path))
         yield from (*sections["clusters"].values(), *sections["users"].values())
 
 
@@ -204,7 +205,7 @@ def _present(raw: object, depth: int) -> object:
 
 
 @lru_cache(maxsize=16)
-def _parse(content: bytes, file: str) -> Mapping[str, Mapping[str, Raw]]:
+def sections_of(content: bytes, file: str) -> Mapping[str, Mapping[str, Raw]]:
     import yaml
 
     if len(content) > FILE_BYTES:

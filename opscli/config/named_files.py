@@ -12,7 +12,7 @@ import msgspec
 
 from opscli.config.hosts import Host
 from opscli.config.inventory import Inventory
-from opscli.config.kubeconfig import named_by
+from opscli.config.kubeconfig import CREDENTIAL_FILES, PUBLIC_FILES, named_by
 from opscli.config.placeholders import PLACEHOLDER
 from opscli.config.secrets import listed_references
 from opscli.config.services import PlainCommands, Service, Supervisor
@@ -31,10 +31,13 @@ _SSH_FILES = {"userknownhostsfile", "globalknownhostsfile", "revokedhostkeys"}
 _SSH_PROGRAMS = {"proxycommand", "knownhostscommand"}
 
 
-def named_files(inventory: Inventory, root: Path, commands: Iterable[str]) -> set[str]:
+def named_files(
+    inventory: Inventory, root: Path, commands: Iterable[str], *, credentials: bool = True
+) -> set[str]:
     """Paths relative to `root`, whether or not they exist yet.
 
-    `commands` are further local command lines, such as `notify`.
+    `commands` are further local command lines, such as `notify`. Without `credentials`, a
+    kubeconfig and its keys and tokens are left out, unless something else names them too.
     """
     paths = list(_certificates(inventory))
     for pattern in inventory.trust:
@@ -42,9 +45,11 @@ def named_files(inventory: Inventory, root: Path, commands: Iterable[str]) -> se
         paths += glob.glob(f"{pattern.rstrip('/')}/**", root_dir=root, recursive=True)
     if inventory.ssh_config:
         paths += _ssh_files(root / os.path.expanduser(inventory.ssh_config), root, set())
-    for env in inventory.env.values():
-        if env.cluster and env.cluster.kubeconfig:
-            paths += _kubeconfig_files(root / os.path.expanduser(env.cluster.kubeconfig), root)
+    for kubeconfig in kubeconfigs(inventory, root):
+        paths += _kubeconfig_files(kubeconfig, root)
+        paths += (
+            [str(kubeconfig), *named_by(kubeconfig, CREDENTIAL_FILES)[0]] if credentials else []
+        )
     local = [host for env in inventory.env.values() for host in env.hosts.values() if host.local]
     for command in (*commands, *_local_commands(inventory)):
         for text in {command, *(_with_variables(command, host) for host in local)}:
@@ -74,12 +79,17 @@ def _services(inventory: Inventory) -> list[Service]:
     return [service for _, service in inventory.declared_services()]
 
 
+def kubeconfigs(inventory: Inventory, root: Path) -> set[Path]:
+    named = (env.cluster.kubeconfig for env in inventory.env.values() if env.cluster)
+    return {Path(os.path.normpath(root / os.path.expanduser(each))) for each in named if each}
+
+
 def _kubeconfig_files(kubeconfig: Path, root: Path) -> list[str]:
-    files, plugins = named_by(kubeconfig)
+    files, plugins = named_by(kubeconfig, PUBLIC_FILES)
     programs = [path for argv in plugins for path in programs_in(shlex.join(argv), root)]
     # Unlike a command's, a plugin's data files decide who it logs in as.
     words = [word.rpartition("=")[2] for argv in plugins for word in argv[1:]]
-    return [str(kubeconfig), *files, *programs, *filter(lambda w: os.path.isfile(root / w), words)]
+    return [*files, *programs, *filter(lambda w: os.path.isfile(root / w), words)]
 
 
 def _glob(path: str) -> str:
@@ -120,7 +130,7 @@ def _local_commands(inventory: Inventory) -> Iterator[str]:
         if check.command and check.role in local_roles:
             yield check.command
     for action in inventory.actions.values():
-        if action.command and action.role in local_roles:
+        if action.role and action.role in local_roles:
             yield f"cd {shlex.quote(action.cwd or '.')}; {shlex.join(action.command)}"
     for service in _services(inventory):
         if (service.role or None) not in local_roles:

@@ -165,6 +165,7 @@ def _check_references(inventory: Inventory) -> None:
                 "databases, services and checks share one set of names, and this one is taken",
                 "Rename one of them.",
             )
+    in_cluster = {each.name for _, each in inventory.declared_services() if each.in_cluster}
     declared: Iterable[tuple[str, Check | Action]] = chain(
         ((f"checks.{name}", check) for name, check in inventory.checks.items()),
         ((f"actions.{name}", action) for name, action in inventory.actions.items()),
@@ -175,3 +176,5 @@ def _check_references(inventory: Inventory) -> None:
         _require(f"{key}.db", "database", [each.db], databases)
         if isinstance(each, Check):
             _require(f"{key}.needs", "service or database", each.needs, needable)
+        else:
+            _require(f"{key}.service", "service in a cluster", [each.service], in_cluster)

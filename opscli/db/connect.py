@@ -5,6 +5,7 @@ from contextlib import closing, contextmanager, suppress
 from functools import partial
 from typing import cast
 
+from opscli.config.clusters import forwarded_service
 from opscli.config.databases import Database
 from opscli.db.engines.give_way import giving_way
 from opscli.db.engines.link import LockWait, Login, ServerLink
@@ -96,7 +97,11 @@ def _login(access: ReadAccess, database: Database, *, writes: bool) -> Login:
     references = account.password if account else database.password
     ca = database.tls.ca
     route = None
-    if database.via:
+    if forwarded_service(database.via):
+        from opscli.cluster.forwarding import forward_key
+
+        route = forward_key(access)
+    elif database.via:
         from opscli.hosts.tunnel import tunnel_key
 
         route = tunnel_key(access, database.via)

@@ -5,6 +5,7 @@ from contextlib import ExitStack
 from time import monotonic
 from typing import TYPE_CHECKING
 
+from opscli.config.clusters import forwarded_service
 from opscli.db.engines.link import Link, Login, Mode
 from opscli.errors import Unreachable
 from opscli.safety.access import ReadAccess
@@ -22,16 +23,23 @@ def dialled(access: ReadAccess, login: Login, mode: Mode, seconds: float) -> Lin
 
         return SqliteLink(login, mode)
     with ExitStack() as on_failure:
-        tunnel = None
-        if login.via:
-            from opscli.hosts.tunnel import open_tunnel
-
-            address = login.address
-            tunnel = open_tunnel(access, login.via, address.host, address.port, login_time(seconds))
+        if tunnel := _tunnel(access, login, login_time(seconds)):
             on_failure.callback(tunnel.close)
         link = _patiently(lambda: _driver(login)(login, tunnel, monotonic() + login_time(seconds)))
         on_failure.pop_all()
         return link
+
+
+def _tunnel(access: ReadAccess, login: Login, seconds: float) -> "Tunnel | None":
+    if service := forwarded_service(login.via):
+        from opscli.cluster.forwarding import open_forward
+
+        return open_forward(access, service, login.address.port, seconds)
+    if login.via:
+        from opscli.hosts.tunnel import open_tunnel
+
+        return open_tunnel(access, login.via, login.address.host, login.address.port, seconds)
+    return None
 
 
 def _driver(login: Login) -> Callable[[Login, "Tunnel | None", float], Link]:

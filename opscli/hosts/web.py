@@ -97,7 +97,7 @@ def exchange(
     head = "\r\n".join([f"{method} {target} HTTP/1.1", *by_name.values(), "", ""])
     stream.settimeout(max(deadline.left, 0.001))
     stream.sendall(head.encode() + (body or b""))
-    response = HTTPResponse(cast(socket.socket, _TimedReader(stream, deadline)), method=method)
+    response = HTTPResponse(cast(socket.socket, TimedReader(stream, deadline)), method=method)
     response.begin()
     while response.status < 200:  # http.client takes 103 Early Hints for the answer
         response.headers = cast(Any, None)
@@ -105,7 +105,7 @@ def exchange(
     return response
 
 
-class _TimedReader(io.RawIOBase):
+class TimedReader(io.RawIOBase):
     """A socket's timeout restarts with each byte, so a server that drips would never reach it."""
 
     def __init__(self, stream: socket.socket, deadline: Deadline) -> None:

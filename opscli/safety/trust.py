@@ -10,8 +10,9 @@ from fnmatch import filter as matching
 
 import msgspec
 
+from opscli.config.kubeconfig_masks import fingerprint, masked_kubeconfig
 from opscli.config.location import LOCAL_OVERRIDES, Location
-from opscli.config.named_files import named_files
+from opscli.config.named_files import kubeconfigs, named_files
 from opscli.config.secrets import is_reference
 from opscli.errors import Invalid, suggest, unknown_name
 from opscli.safety.access import WriteAccess
@@ -25,6 +26,7 @@ from opscli.safety.project import (
     parse_policy,
     read_live,
     read_settings,
+    settings_files,
 )
 from opscli.safety.records import write_whole
 from opscli.safety.redaction import redact_settings
@@ -42,14 +44,8 @@ def take_snapshot(location: Location, profile: str | None) -> Snapshot:
     profiles = {name for policy in policies for name in policy.profiles}
     if profile is not None and profile not in profiles:
         raise unknown_name("profile", profile, profiles, "this project's policies")
-    notify = [
-        each.removeprefix("command:")
-        for policy in policies
-        for each in policy.approvals.notified
-        if each.startswith("command:") or not is_reference(each)
-    ]
     files = dict(settings.files)
-    named = named_files(settings.inventory, location.root, notify) - files.keys()
+    named = named_files(settings.inventory, location.root, _notifiers(settings)) - files.keys()
     absent = {name for name in named if not os.path.exists(location.root / name)}
     for name in named - absent:
         content = read_live(location, name)
@@ -61,6 +57,15 @@ def take_snapshot(location: Location, profile: str | None) -> Snapshot:
             )
         files[name] = content
     return Snapshot(settings.inventory_file, files, profile, tuple(sorted(absent)))
+
+
+def _notifiers(snapshot: Snapshot) -> list[str]:
+    return [
+        each.removeprefix("command:")
+        for policy in snapshot.policies.values()
+        for each in policy.approvals.notified
+        if each.startswith("command:") or not is_reference(each)
+    ]
 
 
 def check_patterns(snapshot: Snapshot, commands: Mapping[str, Command]) -> list[str]:
@@ -118,6 +123,23 @@ def store(access: WriteAccess, location: Location, snapshot: Snapshot) -> None:
             shutil.rmtree(old, ignore_errors=True)
 
 
+def without_credentials(
+    location: Location, snapshot: Snapshot, files: Mapping[str, bytes]
+) -> dict[str, bytes]:
+    """`files`, fit for a person's screen. What `snapshot` also runs is never masked."""
+    inventory, root = snapshot.inventory, location.root
+    plain = named_files(inventory, root, _notifiers(snapshot), credentials=False) | {
+        *settings_files(location)
+    }
+    shown = dict(files)
+    for name in files.keys() & named_files(inventory, root, ()) - plain:
+        if root / name in kubeconfigs(inventory, root):
+            shown[name] = masked_kubeconfig(files[name], root / name).encode()
+        else:
+            shown[name] = fingerprint(files[name]).encode()
+    return shown
+
+
 def changes(
     location: Location, old: Mapping[str, bytes], new: Mapping[str, bytes], *, show_all: bool
 ) -> list[dict[str, object]]:
@@ -134,7 +156,8 @@ def changes(
         change = "added" if name not in old else "removed" if name not in new else "changed"
         settings = name in (location.config.name, LOCAL_OVERRIDES) or is_policy_file(name)
         path = location.root / name
-        shown = show_all or (settings and path.resolve() == path)
+        # A file that is no longer named does nothing, and may have been a credential.
+        shown = (show_all and (settings or name in new)) or (settings and path.resolve() == path)
         before, after = (_lines(files.get(name, b""), show_all) for files in (old, new))
         lines = list(difflib.unified_diff(before, after, n=2, lineterm=""))[2:] if shown else []
         found.append({"file": name, "change": change, "diff": lines})

@@ -157,5 +157,5 @@ def cluster(control_plane, stand_in_node):
     yield namespace
     for user, verb, resource, where in namespace.requests():
         assert resource != "secrets"
-        assert where == namespace.name or (verb, resource) == ("get", "nodes")
+        assert where == namespace.name or (verb, resource) in (("get", "nodes"), ("get", ""))
         assert user != "reader" or verb in READ_VERBS

@@ -1,0 +1,88 @@
+"""`init --cluster`: an environment for one namespace, with a service for each of its workloads."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import tomlkit
+
+from opscli.admin.importing import Import, appended
+from opscli.cluster.client import reader
+from opscli.cluster.objects import WORKLOADS, Workload
+from opscli.cluster.workloads import DEFAULT_CONTAINER
+from opscli.config.clusters import Cluster
+from opscli.config.location import Location
+from opscli.config.parsing import parse_inventory, parse_toml
+from opscli.errors import BadCredentials, Invalid, Refused
+from opscli.safety.access import ReadAccess
+
+
+def read_workloads(access: ReadAccess, location: Location, cluster: Cluster) -> list[Workload]:
+    client = reader(replace(access, location=location), cluster)
+    found: list[Workload] = []
+    denials = []
+    for kind in WORKLOADS.values():
+        try:
+            found += client.list(kind)
+        except BadCredentials as error:
+            if error.code != "forbidden":
+                raise
+            denials.append(error)
+    if not found:
+        message = f"The namespace {cluster.namespace} has no Deployment, StatefulSet or DaemonSet."
+        raise denials[0] if denials else Invalid("import_failed", message, "Check its name.")
+    for denial in denials:
+        access.warn(f"Not all could be imported: {denial.message}")
+    return found
+
+
+def environment_named_for(context: str) -> str:
+    """A cloud's context names are long, and end in the cluster's own."""
+    return re.sub(r"[^\w.-]+", "-", context.rpartition("/")[2]).strip(".-")[:60] or "cluster"
+
+
+def add_cluster(
+    text: str, location: Location, env: str, cluster: Cluster, workloads: Sequence[Workload]
+) -> tuple[Import, list[dict[str, Any]]]:
+    """What the inventory already says stays, so importing again adds only new workloads."""
+    file = location.config.name
+    is_starter = "env" not in parse_toml(text.encode(), file)  # whose default_env is yet to come
+    inventory = None if is_starter else parse_inventory({file: text.encode()})
+    table = inventory.env.get(env) if inventory else None
+    place = {"context": cluster.context, "namespace": cluster.namespace}
+    own: dict[str, Any] = {} if table else {"policy": "read-only"}
+    if not (table and table.cluster):
+        own["cluster"] = place
+    elif (table.cluster.context, table.cluster.namespace) != (cluster.context, cluster.namespace):
+        message = f"{env} already has another cluster, and init never overwrites."
+        raise Refused("already_exists", message, "Choose another name with --env.")
+    declared, taken = {}, set[str]()
+    if inventory:
+        declared = inventory.services_in(env) if table else inventory.services
+        taken = {*declared, *inventory.checks}
+        taken |= {name for each in inventory.env.values() for name in each.databases}
+    known = {each.kubernetes.workload: name for name, each in declared.items() if each.in_cluster}
+    services, report = {}, []
+    for workload in workloads:
+        if (name := known.get(str(workload))) is None:
+            name = workload.name[:80]
+            while name in taken:
+                name += f"-{str(workload).partition('/')[0]}"
+            taken.add(name)
+            services[name] = {"manager": _manager(workload)}
+        report.append({"env": env, "name": name, "workload": str(workload)})
+    added = ({"env": {env: own}} if own else {}) | ({"services": services} if services else {})
+    text = appended(text, tomlkit.dumps(added))
+    return Import(text, parse_inventory({file: text.encode()}).project, {}, []), report
+
+
+def _manager(workload: Workload) -> Any:
+    manager = tomlkit.inline_table()
+    manager.update({"kind": "kubernetes", "workload": str(workload)})
+    template = workload.spec.template
+    names = [each.name for each in template.spec.containers]
+    if len(names) > 1:
+        likely = (template.metadata.annotations.get(DEFAULT_CONTAINER), workload.name, names[0])
+        manager["container"] = next(name for name in likely if name in names)
+    return manager
