@@ -1,6 +1,5 @@
 """The ceiling on connections, as the server sees it."""
 
-import os
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -32,10 +31,8 @@ def test_fifty_parallel_reads_all_succeed_within_the_ceiling(project, database, 
     if database.engine == "postgresql":
         sessions = "pg_stat_activity WHERE usename"
     read = ("db", "query", "--timeout", "120s", nap(database, 0.05))
-    # Fifty processes are too much for a small machine to start on each run.
-    call = project.run if os.environ.get("OPSCLI_TEST_PROCESSES") else project.call
     with ThreadPoolExecutor(50) as threads:
-        calls, most = [threads.submit(call, *read) for _ in range(50)], 0
+        calls, most = [threads.submit(project.call, *read) for _ in range(50)], 0
         while not all(each.done() for each in calls):
             most = max(most, database.value(f"SELECT count(*) FROM {sessions} = '{plain_reader}'"))
             threading.Event().wait(0.002)

@@ -58,10 +58,8 @@ def table_is_free(database):
 
 
 def assert_freed(is_free, database, timeout):
-    began = time.monotonic()
     assert not is_free(database)
     eventually(lambda: is_free(database), timeout + 5)
-    print(f"freed after {time.monotonic() - began:.1f} s")
 
 
 def parked_write(start, database, outsider, timeout):
@@ -116,9 +114,7 @@ def test_a_dead_clients_endless_write_is_ended(items, database, port, start, dea
     eventually(lambda: database.is_running("qty = (SELECT"))
     assert not row_is_free(database)
     process.send_signal(death)
-    began = time.monotonic()
     eventually(lambda: row_is_free(database), 2 + 5)
-    print(f"freed after {time.monotonic() - began:.1f} s")
 
 
 @every_route

@@ -45,7 +45,6 @@ def application(database):
     yield
     done.set()
     thread.join(LONGEST_WAIT)
-    print(f"the application waited {max(waits):.2f} s")
     assert not thread.is_alive()
     assert max(waits) < LONGEST_WAIT
 
