@@ -157,8 +157,9 @@ def test_a_limited_account_names_the_grants_that_let_it_see(
 
 @on_servers
 def test_statements_are_shown_without_passwords_or_hidden_literals(stock, database, outsider):
-    outsider().sleep("'visible', 'postgres://u:hunter22@h/db'")
-    outsider().sleep(f"'{'marker ' * 400}'")  # the server cuts it inside the literal
+    outsider().sleep("note = 'visible', 'postgres://u:hunter22@h/db' FROM stock")
+    # The server cuts this one inside the literal.
+    outsider().sleep(f"1 FROM stock WHERE note <> '{'marker ' * 400}'")
     shown = stock.call("db", "activity").stdout
     assert "visible" in shown
     assert "hunter22" not in shown
