@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 from functools import cache, cached_property
 from itertools import pairwise
 
+from opscli.safety.credentials import is_credential
 from opscli.safety.hiding import Hiding, Secrecy
 
 # After these, "x" is a value in MySQL. Anywhere else it is taken for a name.
@@ -21,6 +22,8 @@ _CLAUSES |= {"limit", "offset", "returning", "union", "update", "when", "valid"}
 _NOT_FUNCTIONS = {"not", "in", "as", "exists", "then", "else"}
 _DEFINITIONS = {"create", "alter", "grant"}
 _UNTRACEABLE = {"call", "execute", "set", "do", "prepare"}
+# Functions whose arguments name a setting or a key, and then give its value.
+_TAKE_KEYS = ("json", "set_config")
 _DEEPEST = 50
 
 Positions = Callable[[int], Secrecy]
@@ -114,8 +117,8 @@ def _marked(tokens: list[Token], hiding: Hiding) -> list[Token]:
             token.secrecy = Secrecy.CREDENTIAL
         if token.kind != "word":
             token.secrecy = floor
-    inserts = any(token.word in ("insert", "replace") for token in code)
-    if inserts or any(token.secrecy for token in code):
+    binds = any(token.word.startswith(("insert", "replace", *_TAKE_KEYS)) for token in code)
+    if binds or any(token.secrecy for token in code):
         _Binder(hiding, code).bind()
     return tokens
 
@@ -155,9 +158,8 @@ def _terms(tokens: list[Token]) -> Iterator[tuple[str, list[Token]]]:
 
 
 def _has_value(term: list[Token]) -> bool:
-    return any(
-        it.kind != "word" or it.word in ("null", "?") or _has_value(it.inside) for it in term
-    )
+    own = (token for token in term if not token.is_query)
+    return any(it.kind != "word" or it.word in ("null", "?") or _has_value(it.inside) for it in own)
 
 
 class _Binder:
@@ -234,6 +236,10 @@ class _Binder:
             is_size = is_call and all(it.kind == "number" or it.word == "," for it in token.inside)
             apart = alone or (self._defines and (early or (is_size and bool(token.inside))))
             secrecy = given if apart else max(given, whole)
+            if before.word.startswith(_TAKE_KEYS):
+                for key, value in zip(token.inside, token.inside[2:], strict=False):
+                    if key.kind == "string" and is_credential(key.text):
+                        self._set([value], Secrecy.CREDENTIAL)
             if token.inside:
                 self._list(token.inside, secrecy, None)
             else:
