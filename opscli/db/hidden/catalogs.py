@@ -22,7 +22,7 @@ _STATEMENT_TABLES = {
     ),
     "sqlite": re.compile("(?!)"),
 }
-STATEMENT_COLUMNS = keywords("""
+_STATEMENT_COLUMNS = keywords("""
     query info info_binary trx_query sql_text query_sample_text processlist_info current_statement
     last_statement waiting_query blocking_query argument message_text
 """)
@@ -44,17 +44,22 @@ def _family(code: Code) -> str:
 
 
 def guarded_catalogs(reach: Reach, source: Source) -> dict[Reference, Guarded]:
-    """Those that can repeat a column under `hide`: in others' statements, or as samples."""
+    """Those that can repeat a column under `hide`: in errors and locks, or as samples."""
     guarded = {}
     for table in source.relations:
         columns = certain_columns(reach.meant(source, table))
-        if _holds_statements(reach, source, table):
-            mysql = source.code.dialect.mysql_family
-            hidden = STATEMENT_COLUMNS | VALUE_COLUMNS if mysql else frozenset({"query"})
-            guarded[table] = Guarded(columns, hidden, statements=True)
+        if source.code.dialect.mysql_family and _holds_statements(reach, source, table):
+            guarded[table] = Guarded(columns, VALUE_COLUMNS)
         elif (samples := reach.samples(source, table)) and samples.by_policy:
             guarded[table] = Guarded(columns, samples.statistics.values, presence_shows=True)
     return guarded
+
+
+def statement_columns(reach: Reach, source: Source, table: Reference) -> frozenset[str]:
+    """Under `hide`, what a query makes of these is masked: it might disguise their literals."""
+    if not (reach.rules.hide and _holds_statements(reach, source, table)):
+        return frozenset()
+    return _STATEMENT_COLUMNS if source.code.dialect.mysql_family else frozenset({"query"})
 
 
 def _holds_statements(reach: Reach, source: Source, table: Reference) -> bool:
@@ -99,8 +104,9 @@ def refuse_dumps(reach: Reach, source: Source) -> None:
 
 def _shows_others_work(code: Code) -> bool:
     if code.key(0) == "SHOW":
-        dumps = code.key(1) in ("ENGINE", "BINLOG", "RELAYLOG", "EXPLAIN", "ANALYZE")
-        return dumps and code.key(2) != "STATUS" and code.key(3) != "MUTEX"
+        return (
+            code.key(1) in ("BINLOG", "RELAYLOG", "EXPLAIN", "ANALYZE") and code.key(2) != "STATUS"
+        )
     return code.keys[-3:-1] == ["FOR", "CONNECTION"]
 
 

@@ -25,8 +25,6 @@ class Guarded:
 
     columns: frozenset[str]
     hidden: frozenset[str]
-    # Its hidden columns hold others' statements, which can be shown without their literals.
-    statements: bool = False
     # A query may ask whether they are empty.
     presence_shows: bool = False
 

@@ -7,9 +7,19 @@ from functools import partial
 from opscli.db.guard.code import Code, Reference
 from opscli.db.guard.tables import Table
 from opscli.db.guard.verdict import Source, Statement
+from opscli.db.hidden.catalogs import statement_columns
 from opscli.db.hidden.changes import Flow
 from opscli.db.hidden.columns import credentials_of
-from opscli.db.hidden.fields import UNKNOWN, Field, Fields, either, is_exact, secret_of, unordered
+from opscli.db.hidden.fields import (
+    STATEMENT,
+    UNKNOWN,
+    Field,
+    Fields,
+    either,
+    is_exact,
+    secret_of,
+    unordered,
+)
 from opscli.db.hidden.flow import Memory
 from opscli.db.hidden.mask import EXEMPTION
 from opscli.db.hidden.reach import Reach
@@ -49,14 +59,13 @@ def trace(reach: Reach, statement: Statement) -> Trace:
     if own.copied:
         raise Refused(
             "hidden_column",
-            f"{own.copied} is hidden as a credential, and this would copy it out of hiding.",
+            f"This would copy {own.copied} to where it is not hidden.",
             f"Leave the column out. To save a result with it masked: opscli db export. {EXEMPTION}",
         )
     if own.compared:
         raise Refused(
             "hidden_column",
-            f"{own.compared} is hidden as a credential, and matching a part of it against other "
-            "columns could spell it out.",
+            f"Matching a part of {own.compared} against other columns could spell out what is hidden.",
             f"Compare it whole, or with a constant. {EXEMPTION}",
         )
     fields = tracer.results[0]
@@ -126,14 +135,14 @@ class _Tracer:
         found = self.reach.meant(source, reference)
         defined = self._results_of(f"the view {reference.name}")
         fields = either(self._fields(table, defined) for table in found) or defined
+        origins = dict.fromkeys(statement_columns(self.reach, source, reference), STATEMENT)
         if samples := self.reach.samples(source, reference):
-            values, keys = samples.statistics
-            listed = fields or unordered(Field(it, "", it) for it in (*values, *(keys or ())))
+            origins = {name: f"{reference.name}.{name}" for name in samples.statistics.values}
+        if origins:
+            listed = fields or unordered(Field(name, "", name) for name in sorted(origins))
             return tuple(
-                each._replace(secret=f"{reference.name}.{each.name}")
-                if each.name in values
-                else each
-                for each in listed
+                Field(it.name, origins[it.name], it.name) if it.name in origins else it
+                for it in listed
             )
         rules, listed_names = self.reach.rules, {each.name for each in fields}
         unlisted = [

@@ -11,6 +11,8 @@ class Field(NamedTuple):
     starred: bool = True
 
 
+# The `secret` of a column that holds statements. Left as it is, it shows without their literals.
+STATEMENT = "another session's statement"
 # Any number of columns, with any names.
 UNKNOWN = Field("*")
 Fields = tuple[Field, ...]
@@ -18,6 +20,13 @@ Fields = tuple[Field, ...]
 
 def secret_of(fields: Iterable[Field]) -> str:
     return next((field.secret for field in fields if field.secret), "")
+
+
+def most_secret(fields: Iterable[Field]) -> Field | None:
+    def rank(field: Field) -> tuple[bool, bool]:
+        return bool(field.secret), field.secret != STATEMENT or not field.column
+
+    return max(fields, key=rank, default=None)
 
 
 def is_exact(fields: Fields) -> bool:
@@ -46,7 +55,9 @@ def united(first: Fields, second: Fields) -> Fields:
         return first or second
     if is_exact(first + second) and len(first) == len(second):
         return tuple(
-            Field(a.name, a.secret or b.secret, b.column and a.column)
+            (most_secret((a, b)) or a)._replace(name=a.name)
+            if a.secret or b.secret
+            else Field(a.name, "", b.column and a.column)
             for a, b in zip(first, second, strict=True)
         )
     return tuple(Field(field.name, field.secret or secret_of(second)) for field in first)
@@ -63,21 +74,17 @@ def renamed(fields: Fields, names: Sequence[str]) -> Fields:
     return (*(Field(name, secret_of(fields)) for name in names), *unordered(fields))
 
 
-def secrets_by_position(fields: Fields, names: Sequence[str]) -> list[str]:
-    """For each column that came back, by its folded name, the credential that it carries."""
+def by_position(fields: Fields, names: Sequence[str]) -> list[Field]:
+    """The field of each column that came back. `names` are theirs, folded."""
     unknown = [at for at, field in enumerate(fields) if field.name == "*"]
-    if not unknown:
-        fits = len(fields) == len(names)
-        return [field.secret for field in fields] if fits else [secret_of(fields)] * len(names)
-    head, middle, tail = (
-        fields[: unknown[0]],
-        fields[unknown[0] : unknown[-1] + 1],
-        fields[unknown[-1] + 1 :],
-    )
-    if len(head) + len(tail) > len(names):
-        return [secret_of(fields)] * len(names)
-    between = [
-        secret_of(field for field in middle if field.name in (name, "", "*"))
+    if not unknown and len(fields) == len(names):
+        return list(fields)
+    head, tail = (fields[: unknown[0]], fields[unknown[-1] + 1 :]) if unknown else ((), ())
+    if not unknown or len(head) + len(tail) > len(names):
+        return [Field("", secret_of(fields))] * len(names)
+    middle = fields[unknown[0] : unknown[-1] + 1]
+    between = (
+        most_secret(field for field in middle if field.name in (name, "", "*")) or UNKNOWN
         for name in names[len(head) : len(names) - len(tail)]
-    ]
-    return [*(field.secret for field in head), *between, *(field.secret for field in tail)]
+    )
+    return [*head, *between, *tail]

@@ -4,6 +4,7 @@ Whatever is made from a credential carries it, except a count and a test for NUL
 not understood is read as an expression, so that every name in it counts.
 """
 
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
@@ -13,6 +14,7 @@ from typing import NamedTuple
 
 from opscli.db.guard.code import Code, Reference
 from opscli.db.hidden.fields import (
+    STATEMENT,
     UNKNOWN,
     Field,
     Fields,
@@ -41,6 +43,7 @@ _KEYWORDS = keywords("""
 _SEPARATORS = keywords("AND OR , WHEN THEN ELSE WHERE BY HAVING LIMIT ON")
 _BEFORE_AN_EQUAL = keywords("= == <> != <=> IN ( , NOT FROM") | _SEPARATORS
 _AFTER_AN_EQUAL = keywords("= == <> != <=> IN IS ) ; GROUP ORDER") | _SEPARATORS
+_PREFIX = re.compile(r"(?:LEFT,|SUBSTR(?:ING)?(?:,[01],|(?:FROM[01])?FOR))\d+\)")
 
 
 class _Use(NamedTuple):
@@ -245,7 +248,20 @@ class QueryFlow(ABC):
                 return self._star(inside[: at - inside.start + 1], scope)
         if span and self._path_end(span.start) == span[-1] and (found := self._column(span, scope)):
             return (Field(found.name if label is None else label, found.secret, found.column),)
+        if start := self._start_of_a_statement(span, scope):
+            return (start._replace(name=label or ""),)
         return (Field(label or "", self.secret_in(span, scope)),)
+
+    def _start_of_a_statement(self, span: range, scope: Scope) -> Field | None:
+        """As `left(query, 80)`: one that is cut short still shows where its literals begin."""
+        code, last = self.code, self._path_end(span.start + 2)
+        if last < 0 or code.key(span.start + 1) != "(" or code.after(span.start + 1) != span.stop:
+            return None
+        rest = "".join(token.text for token in code.tokens[last + 1 : span.stop])
+        if not _PREFIX.fullmatch(code.keys[span.start] + rest.upper()):
+            return None
+        found = self._column(range(span.start + 2, last + 1), scope)
+        return found if found and found.secret == STATEMENT else None
 
     def _ends_in_a_label(self, span: range, scope: Scope) -> bool:
         """Only where that is certain. In `a DIV b` and `INTERVAL 1 DAY` the last word is none."""

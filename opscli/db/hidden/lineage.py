@@ -13,7 +13,7 @@ from opscli.db.hidden.mask import Mask, hidden_use
 from opscli.db.hidden.places import positions
 from opscli.db.hidden.reach import Reach
 from opscli.db.hidden.samples import Samples, is_read_alone
-from opscli.db.hidden.uses import renamed_statements, shown_tables
+from opscli.db.hidden.uses import shown_tables
 from opscli.errors import Refused
 from opscli.safety.hiding import Columns, Hiding, Secrecy, fold, parts_of
 from opscli.safety.policy import Policy
@@ -99,12 +99,7 @@ def _under_hide(reach: Reach, statement: Statement, mask: Mask) -> Mask:
     _refuse_moves(reach, own.code)
     shown = _shown(reach, own)
     hidden = {name for table in shown for name in table.hidden}
-    statements = catalogs.STATEMENT_COLUMNS & {
-        name for table in shown if table.statements for name in table.hidden
-    }
-    statements -= {name for table in shown if not table.statements for name in table.hidden}
-    if any(table.statements for table in shown):
-        statements |= set(renamed_statements(own.code).values()) - hidden
+    statements = frozenset[str]()
     if statement.verb == "SHOW":
         hidden, statements = set(catalogs.VALUE_COLUMNS), frozenset({"info", "query"})
     untraceable = statement.effect == "admin" and statement.verb in _UNTRACEABLE
@@ -113,7 +108,7 @@ def _under_hide(reach: Reach, statement: Statement, mask: Mask) -> Mask:
     generates = any(column.generated_from for column in columns)
     computes = bool(reached or generates) and any(_guarded(reach, it) for it in statement.sources)
     return Mask(
-        hidden=mask.hidden | (hidden - statements),
+        hidden=mask.hidden | hidden,
         statements=statements,
         everything=statement.opaque or untraceable,
         positions=positions(own.code) if shown else mask.positions,

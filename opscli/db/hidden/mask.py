@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
-from opscli.db.hidden.fields import Fields, secret_of, secrets_by_position
+from opscli.db.hidden.fields import STATEMENT, Field, Fields, by_position, secret_of
 from opscli.db.hidden.samples import Samples
 from opscli.db.hidden.text import (
     message_without_passwords,
@@ -20,7 +20,7 @@ from opscli.safety.hiding import Hiding, fold, hidden_by_default
 from opscli.wording import listed
 
 MASK = "***"
-EXEMPTION = "If that is no secret, a person can list it under read.show in the policy."
+EXEMPTION = "A person can exempt a column that is no credential with read.show in the policy."
 
 _SETTING_NAMES = ("name", "variable_name", "option_name")
 _SETTING_VALUES = ("setting", "value", "variable_value", "option_value", "boot_val", "reset_val")
@@ -89,40 +89,47 @@ class Mask:
         if not self.active:
             return iter(rows)
         names = list(map(fold, columns))
-        secrets = self._secrets(columns)
+        fields = self._fields(columns)
         changes = {}
         for index, name in enumerate(names):
-            if change := self._change(name, bool(secrets[index]) and not self.samples):
+            if change := self._change(name, fields[index]):
                 changes[index] = change
-            if index + 1 in self.positions and name in self.hidden | self.statements:
+            if index + 1 in self.positions and name in self.hidden:
                 raise hidden_use(f"position {index + 1} is the hidden column {columns[index]}")
         if self.samples:
-            rows = map(self._sampled(secrets), rows)
+            rows = map(self._sampled([each.secret for each in fields]), rows)
         if self.passwords:
             rows = map(partial(_setting, names), rows)
         return (_changed(row, changes) for row in rows)
 
     def notice(self, columns: Sequence[str]) -> str | None:
         """Why cells are masked that the policy does not name."""
-        origins = dict.fromkeys(filter(None, self._secrets(columns)))
+        origins = dict.fromkeys(it.secret for it in self._fields(columns) if _is_masked(it))
         if not origins or self.samples:
             return None
-        return f"Shown as {MASK}: what comes from a credential, {listed(origins, 6)}. {EXEMPTION}"
+        advice = (
+            "Select it as it is, or as left(…, 80)." if [*origins] == [STATEMENT] else EXEMPTION
+        )
+        return f"What comes from {listed(origins, 6)} is hidden, and shows as {MASK}. {advice}"
 
-    def _secrets(self, columns: Sequence[str]) -> list[str]:
+    def _fields(self, columns: Sequence[str]) -> list[Field]:
         if self.by_name:
             rules = self.hiding.rules
-            return [name if hidden_by_default(rules, None, "", name) else "" for name in columns]
-        return secrets_by_position(self.fields, list(map(fold, columns)))
+            return [
+                Field(it, it if hidden_by_default(rules, None, "", it) else "") for it in columns
+            ]
+        return by_position(self.fields, list(map(fold, columns)))
 
-    def _change(self, name: str, is_secret: bool) -> Change | None:
+    def _change(self, name: str, carried: Field) -> Change | None:
+        is_secret = _is_masked(carried) and not self.samples
+        is_statement = name in self.statements or carried.secret == STATEMENT
         if self.everything or is_secret or name in self.hidden:
             return lambda _: MASK  # NULL too: whether there is a value is also hidden
         if self.plan or (self.passwords and name == "lock_data"):
             return partial(_on_text, without_quoted)
-        if name in self.statements or self.passwords:
+        if is_statement or self.passwords:
             hiding = Hiding(self.hiding.rules, cautious=True)
-            clean = without_values if name in self.statements else without_passwords
+            clean = without_values if is_statement else without_passwords
             return partial(_on_text, partial(clean, hiding=hiding))
         return None
 
@@ -160,6 +167,10 @@ def hidden_use(reason: str, hint: str = "") -> Refused:
         f"The policy hides columns, and {reason}.",
         hint or "Name only the other columns, or use a plain SELECT *, which shows it masked.",
     )
+
+
+def _is_masked(carried: Field) -> bool:
+    return bool(carried.secret) and not (carried.secret == STATEMENT and carried.column)
 
 
 def _changed(row: Sequence[Any], changes: dict[int, Change]) -> list[Any]:

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from opscli.db.hidden.fields import Field, Fields, secret_of, unnamed_secret, unordered
+from opscli.db.hidden.fields import Field, Fields, most_secret, secret_of, unnamed_secret, unordered
 from opscli.db.lexer import keywords
 
 SYSTEM_COLUMNS = keywords("ctid xmin xmax cmin cmax tableoid")
@@ -49,21 +49,18 @@ class Scope:
         return tuple(each for level in self._levels() for t in level.tables for each in t.fields)
 
     def bare(self, name: str, *, is_keyword: bool) -> Field | None:
-        found = None
+        found: list[Field] = []
         for level in self._levels():
             fields = tuple(each for table in level.tables for each in table.fields)
             if level is not self or all(each.name != name for each in fields):
                 fields += tuple(level.labels)
-            if match := self._among(fields, name, bool(found) or is_keyword):
-                if match.secret:
-                    return match
-                found = found or match
+            found += filter(None, [self._among(fields, name, bool(found) or is_keyword)])
         own = any(each.name == name for table in self.tables for each in table.fields)
         if self.engine == "postgresql" and not own:
             for fields in self.called(name):
                 if secret := secret_of(fields):
                     return Field(name, secret)  # the whole row
-        return found
+        return most_secret(found)
 
     def member(self, alias: str, name: str) -> Field | None:
         found = []
@@ -72,7 +69,7 @@ class Scope:
             if not match and self.engine == "postgresql" and name not in SYSTEM_COLUMNS:
                 match = Field(name, secret_of(fields))  # `u.to_json` is to_json(u)
             found += [match] if match else []
-        return max(found, key=lambda each: bool(each.secret), default=None)
+        return most_secret(found)
 
     def _among(self, fields: Fields, name: str, explained: bool) -> Field | None:
         same = [each for each in fields if each.name == name]
@@ -80,4 +77,4 @@ class Scope:
         explained = explained or (bool(same) and self.engine != "sqlite")
         if not explained and (secret := unnamed_secret(fields)):
             return Field(name, secret)
-        return max(same, key=lambda each: bool(each.secret), default=None)
+        return most_secret(same)

@@ -5,15 +5,14 @@ only into the result, or into a subquery that is then guarded like the table. So
 ever renamed, and the result can be masked by name.
 """
 
-from collections import Counter
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
-from itertools import chain, islice
+from itertools import islice
 
 from opscli.db.guard.code import Code, Reference
 from opscli.db.guard.secret_catalogs import tests_presence
 from opscli.db.guard.verdict import Catalog, Source
-from opscli.db.hidden.catalogs import STATEMENT_COLUMNS, plan_quotes_rows
+from opscli.db.hidden.catalogs import plan_quotes_rows
 from opscli.db.hidden.columns import Guarded, row_functions
 from opscli.db.hidden.mask import hidden_use
 from opscli.db.hidden.places import Places
@@ -52,12 +51,12 @@ def shown_tables(
         raise hidden_use("NATURAL JOIN may compare one", "Join with ON, on other columns.")
     tables = [_table(code, *each) for each in islice(guarded.items(), MOST_TABLES + 1)]
     places = Places(code, plan_quotes_rows=plan_quotes_rows(session, code))
-    renamed = renamed_statements(code)
     followed = set()
     while len(tables) <= MOST_TABLES:
         shown = set()
-        for at, table in chain(_stars(code, places, tables), _mentions(code, places, tables)):
-            if outermost and (at in renamed or places.goes_into_the_result(at)):
+        _refuse_mentions(code, places, tables)
+        for at, table in _stars(code, places, tables):
+            if outermost and places.goes_into_the_result(at):
                 shown.add(table.guarded)
                 continue
             bracket = places.subquery_selecting(at) if outermost else None
@@ -97,32 +96,6 @@ def _subqueries(
             raise hidden_use(f"an alias renames the columns of {reference}, which has some")
         nameless = table.alias is None and reference.first in code.derived_tables
         yield replace(table, names=None if nameless else table.names, row_functions=functions)
-
-
-def renamed_statements(code: Code) -> dict[int, str]:
-    """Each `query AS name` and `left(query, 80) [AS name]` in the result, and what it is called.
-
-    A statement that is cut short still shows where its literals begin.
-    """
-    found = {}
-    places = Places(code)
-    names = Counter(fold(code.name(at)) for at in range(len(code)) if code.is_name(at))
-    for at in range(len(code)):
-        if not code.is_name(at) or fold(code.name(at)) not in STATEMENT_COLUMNS:
-            continue
-        first, last, label = at - 2 * (code.key(at - 1) == "."), at, ""
-        cuts = code.keys[first - 2 : first] == ["LEFT", "("] and code.key(at + 1) == ","
-        if cuts and code.key(at + 3) == ")" and code.tokens[at + 2].kind == "number":
-            first, last = first - 2, at + 3
-            label = "left" if code.dialect.engine == "postgresql" else ""
-        if code.key(last + 1) == "AS" and code.is_name(last + 2):
-            last, label = last + 2, fold(code.name(last + 2))
-        # A second mention could sort or filter by the new name.
-        once = label == fold(code.name(at)) or names[label] == 1
-        is_plain = label.isascii() and label.isidentifier() and len(label) < 64
-        if once and is_plain and not code.depths[first] and places.is_an_item(first, last):
-            found[at] = label
-    return found
 
 
 def _table(code: Code, reference: Reference, guarded: Guarded) -> _Table:
@@ -202,8 +175,7 @@ def _stars(code: Code, places: Places, tables: list[_Table]) -> Iterator[tuple[i
                 yield at, table
 
 
-def _mentions(code: Code, places: Places, tables: list[_Table]) -> Iterator[tuple[int, _Table]]:
-    """Refuses each, but for the text of statements, which may be selected plainly."""
+def _refuse_mentions(code: Code, places: Places, tables: list[_Table]) -> None:
     postgresql = code.dialect.engine == "postgresql"
     defining = {table.reference.last for table in tables} | {table.alias for table in tables}
     defining |= code.common_tables.keys()
@@ -220,9 +192,7 @@ def _mentions(code: Code, places: Places, tables: list[_Table]) -> Iterator[tupl
             if not table.could_be(qualifier) or not (at in reach or places.may_move(at)):
                 continue
             is_key = name in _ROW_IDS and name not in guarded.columns and not postgresql
-            if guarded.statements and name in guarded.hidden & STATEMENT_COLUMNS:
-                yield at, table
-            elif name in guarded.hidden or is_key:
+            if name in guarded.hidden or is_key:
                 if not (
                     places.is_assigned(at) or (guarded.presence_shows and tests_presence(code, at))
                 ):

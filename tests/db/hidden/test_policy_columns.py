@@ -2,6 +2,7 @@
 
 import random
 
+import pymysql
 import pytest
 
 from tests.support.databases import PASSWORD, SERVER_ENGINES
@@ -141,11 +142,7 @@ ma SELECT _rowid FROM tokens
 ma SELECT extractvalue(1, concat('~', secret)) FROM people
 ma EXPLAIN FORMAT=JSON SELECT * FROM people WHERE id = 1
 ma CHECKSUM TABLE notes, tokens
-ma SHOW ENGINE INNODB STATUS
 ma SHOW BINLOG EVENTS
-ma SELECT hex(info) FROM information_schema.processlist
-ma SELECT id FROM information_schema.PROCESSLIST WHERE info LIKE '%z%'
-ma SELECT lower(sql_text) AS t FROM performance_schema.events_statements_history
 m SELECT histogram FROM information_schema.column_statistics
 m SELECT lock_data FROM performance_schema.data_locks
 a SELECT min_value FROM mysql.column_stats
@@ -181,8 +178,6 @@ p SELECT most_common_vals FROM pg_stats_ext
 p SELECT profile FROM people profile
 ma SELECT copied FROM all_years
 q SELECT term FROM words
-p SELECT substr(query, 9) FROM pg_stat_activity
-p SELECT a FROM pg_stat_activity a
 p SELECT * FROM pg_stat_get_activity(NULL)
 p SELECT * FROM pg_stat_statements(true)
 mapq WITH a AS (SELECT * FROM people), b AS (SELECT * FROM a) SELECT upper(secret) FROM b
@@ -198,8 +193,6 @@ map SELECT * FROM ((SELECT * FROM spare) UNION (SELECT * FROM people)) t
 map (SELECT id FROM people) ORDER BY secret
 a SELECT * FROM people PROCEDURE ANALYSE()
 a SELECT 1 FROM notes FOR SYSTEM_TIME FROM (SELECT * FROM tokens) TO now()
-ma SELECT id, info AS i FROM information_schema.processlist HAVING i LIKE '%z%'
-ma SELECT right(info, 9) AS i FROM information_schema.processlist
 p SELECT t FROM (SELECT * FROM people) t
 p SELECT t.to_json FROM (SELECT * FROM people) t
 p SELECT t.concat FROM (SELECT * FROM people) t
@@ -207,8 +200,6 @@ p WITH a AS (TABLE people) SELECT json_agg(a) FROM a
 p WITH a AS (TABLE people) SELECT c FROM a x (a, b, c)
 p SELECT x.* FROM people p, LATERAL (SELECT p.* FROM notes) x (a, b, c)
 p SELECT DISTINCT ON (3) * FROM people
-p SELECT query AS info FROM pg_stat_activity ORDER BY info
-p WITH a AS (SELECT query FROM pg_stat_activity) SELECT upper(query) FROM a
 p COPY people (id, secret) TO STDOUT
 q WITH x AS (SELECT secret AS s) SELECT 1 WHERE 1 IN (SELECT (SELECT s FROM x) FROM people)
 q SELECT "secret:1" FROM (SELECT 1 AS secret, * FROM people)
@@ -224,6 +215,20 @@ q SELECT (1, 'a') IN tokens
 q SELECT * FROM people ORDER BY 0x3
 q SELECT * FROM search
 q SELECT * FROM search_data
+"""
+# Of others' statements, these show no literal.
+STATEMENTS = """
+ma SHOW ENGINE INNODB STATUS
+ma SELECT hex(info) FROM information_schema.processlist
+ma SELECT id FROM information_schema.PROCESSLIST WHERE info LIKE '%z%'
+ma SELECT lower(sql_text) AS t FROM performance_schema.events_statements_history
+p SELECT substr(query, 9) FROM pg_stat_activity
+p SELECT a FROM pg_stat_activity a
+ma SELECT id, info AS i FROM information_schema.processlist HAVING i LIKE '%z%'
+ma SELECT right(info, 9) AS i FROM information_schema.processlist
+p SELECT query AS info FROM pg_stat_activity ORDER BY info
+p WITH a AS (SELECT query FROM pg_stat_activity) SELECT upper(query) FROM a
+p SELECT query FROM pg_stat_activity UNION SELECT upper(query) FROM pg_stat_activity
 """
 REFUSED_WRITES = """
 mapq UPDATE people SET name = secret WHERE id = 1
@@ -325,10 +330,11 @@ def test_a_failed_write_names_the_constraint_but_not_the_row(query):
 def test_running_statements_show_without_their_literals(query, database, engine):
     other = database.connect()
     other.cursor().execute(f"SELECT id FROM people WHERE secret = '{MARKER}1'")
+    assert [sql for sql in lines_for(engine, STATEMENTS) if query(sql).code] == []
     if engine == "postgresql":
         shown = query("SELECT pid, a.query FROM pg_stat_activity a").stdout
         assert "WHERE secret = '***'" in shown
-        for item in ("query AS q", "left(query, 48)", "left(a.query, 99) AS q"):
+        for item in ("query AS q", "left(query, 48)", "substr(a.query, 1, 99) AS q"):
             assert "WHERE secret = '***" in query(f"SELECT {item} FROM pg_stat_activity a").stdout
     else:
         own = f"FROM information_schema.processlist, people WHERE people.id = 1 /* {MARKER} */"
@@ -377,6 +383,17 @@ p ALTER TABLE old_cards NO INHERIT cards
     for sql in lines_for(engine, moves):
         assert query(sql, "--dry-run").error["code"] == "hidden_column", sql
     assert query("ALTER TABLE people RENAME COLUMN age TO years", "--dry-run").code == 0
+
+
+@pytest.mark.parametrize("engine", ["mysql", "mariadb"])
+def test_innodbs_status_shows_neither_rows_nor_literals(query, database):
+    database.run(
+        "CREATE TABLE child (secret VARCHAR(40), FOREIGN KEY (secret) REFERENCES people (secret))"
+    )
+    with pytest.raises(pymysql.IntegrityError):
+        database.run(f"INSERT INTO child (secret)\nVALUES ('{MARKER}9')")
+    assert MARKER in database.rows("SHOW ENGINE INNODB STATUS")[0][2]
+    assert "VALUES ('***')" in query("SHOW ENGINE INNODB STATUS", "--max-bytes", "1MB").stdout
 
 
 def test_doctor_names_a_pattern_that_matches_nothing(query, project, database):
