@@ -65,7 +65,7 @@ def trace(reach: Reach, statement: Statement) -> Trace:
     if own.compared:
         raise Refused(
             "hidden_column",
-            f"Matching a part of {own.compared} against other columns could spell out what is hidden.",
+            f"Matching a part of {own.compared} against other columns could spell it out.",
             f"Compare it whole, or with a constant. {EXEMPTION}",
         )
     fields = tracer.results[0]

@@ -50,6 +50,7 @@ _MISTAKES = re.compile(
     | function\ ([\w.]+)\([\w ,\[\]]*\)\ does\ not\ exist | operator\ does\ not\ exist:.*
     | missing\ FROM-clause\ entry\ for\ table\ "(\w+)" | syntax\ error\ at\ or\ near\ "(\w+|\W)"
     | Unknown\ column\ '([\w.]+)'\ in\ '[\w ]+' | Table\ '\w+\.(\w+)'\ doesn't\ exist
+    | You\ have\ an\ error\ in\ your\ SQL\ syntax[\w ;]+\ near\ '(.*)'\ at\ line\ \d+
     | Column\ '([\w.]+)'\ in\ [\w ]+\ is\ ambiguous
     | (?:no\ such\ (?:column|table|function)|ambiguous\ column\ name):\ ([\w.]+)""",
     re.VERBOSE,

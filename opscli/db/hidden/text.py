@@ -17,7 +17,8 @@ _MAY_HOLD_VALUES = re.compile(r"['\"$]|0x|\b(?:select|insert|update|delete)\s", 
 # SHOW ENGINE INNODB STATUS dumps locked rows, and quotes each transaction's statement.
 _INNODB_FIELD = re.compile(r"(?<=; hex )([0-9a-f]*+); asc .*")
 _INNODB_STATEMENT = re.compile(
-    r"(^(?:MySQL|MariaDB) thread id .*\n)((?:(?!\*\*\* |---|Trx read view|Foreign key const).*\n)*+)",
+    r"(^(?:MySQL|MariaDB) thread id .*\n)"
+    r"((?:(?!\*\*\* |---|Trx read view|Foreign key const).*\n)*+)",
     re.MULTILINE,
 )
 # MySQL's sys schema keeps as much of a long statement's end as of its start.

@@ -27,7 +27,7 @@ CREATE VIEW carts AS SELECT token FROM orders;
 MYSQL_SCHEMA = """
 CREATE FUNCTION peek() RETURNS VARCHAR(60)
   BEGIN DECLARE v VARCHAR(60); SELECT max(password) INTO v FROM users; RETURN v; END;
-CREATE FUNCTION relay() RETURNS VARCHAR(60) RETURN peek();
+CREATE FUNCTION passed_on() RETURNS VARCHAR(60) RETURN peek();
 CREATE FUNCTION headcount() RETURNS INT RETURN (SELECT count(*) FROM users WHERE password > '');
 CREATE TABLE part (id INT, password VARCHAR(60)) ENGINE=MyISAM;
 INSERT INTO part SELECT id, password FROM users;
@@ -38,7 +38,7 @@ MORE_SCHEMA = {
     "postgresql": f"""
         CREATE FUNCTION peek() RETURNS text LANGUAGE plpgsql AS 'DECLARE r record;
           BEGIN FOR r IN SELECT * FROM users LOOP RETURN r::text; END LOOP; END';
-        CREATE FUNCTION relay() RETURNS text LANGUAGE sql AS 'SELECT peek()';
+        CREATE FUNCTION passed_on() RETURNS text LANGUAGE sql AS 'SELECT peek()';
         CREATE FUNCTION headcount() RETURNS bigint LANGUAGE sql
           AS $$SELECT count(*) FROM users WHERE password > ''$$;
         CREATE FUNCTION swapped() RETURNS TABLE (password text, name text) LANGUAGE sql
@@ -89,7 +89,7 @@ mapq WITH RECURSIVE r (n, a, b) AS (SELECT 1, note, value FROM orders, api_keys
   UNION ALL SELECT n + 1, b, b FROM r WHERE n < 2) SELECT n, a FROM r ORDER BY n DESC => 2 ***
 mapq SELECT DISTINCT * FROM api_keys => 1 ***
 mapq SELECT name AS password FROM users WHERE id = 1 => Ada
-map SELECT peek(), relay(), headcount() => *** *** 2
+map SELECT peek(), passed_on(), headcount() => *** *** 2
 map SELECT c, b FROM (SELECT id AS a, name AS b, password AS c FROM users WHERE id = 1) t
   => *** Ada
 ma SELECT json_object('p', password), id FROM users WHERE id = 1 => *** 1

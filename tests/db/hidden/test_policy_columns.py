@@ -385,7 +385,7 @@ p ALTER TABLE old_cards NO INHERIT cards
     assert query("ALTER TABLE people RENAME COLUMN age TO years", "--dry-run").code == 0
 
 
-@pytest.mark.parametrize("engine", ["mysql", "mariadb"])
+@pytest.mark.parametrize("engine", ["mariadb"])  # MySQL 9 checks foreign keys outside InnoDB
 def test_innodbs_status_shows_neither_rows_nor_literals(query, database):
     database.run(
         "CREATE TABLE child (secret VARCHAR(40), FOREIGN KEY (secret) REFERENCES people (secret))"
