@@ -54,7 +54,7 @@ def submit(request: Request, caller: Caller, display: Display, program: Program)
         result = Result(failure=_as_failure(error, display, recording))
     delete_expired_rows(location, access.trusted if access else None)
     if "command" not in recording.facts:
-        recording.describe(request, mask_literals=access is None or bool(access.policy.read.hide))
+        recording.describe(request, access)
     redact = access.secrets.redact if access else str
     if result.failure:
         result = replace(result, failure=fit_error(result.failure, redact))
@@ -82,7 +82,7 @@ def reject(error: OpsError, command: str | None, caller: Caller) -> Outcome:
 def _judge_and_run(access: ReadAccess, request: Request, recording: Recording) -> Result:
     command, options = request.command, request.options
     request, statement_hidden = with_statement(access, request)
-    recording.describe(request, mask_literals=bool(access.policy.read.hide))
+    recording.describe(request, access)
     access, selected = with_targets(access, request)
     if selected:
         recording.facts["targets"] = selected[:100]
@@ -195,10 +195,7 @@ def _apply(
     plan, keyed = proposal.plan, bool(access.options.idempotency_key)
     assert isinstance(plan, WritePlan)
     recording.facts["plan"] = proposal.id
-    recording.describe(
-        replace(proposal.request, values=proposal.values),
-        mask_literals=bool(access.policy.read.hide),
-    )
+    recording.describe(replace(proposal.request, values=proposal.values), access)
     grant = None
     if decision.verdict == "approve":
         grant = consent.obtain_grant(access, proposal, decision)

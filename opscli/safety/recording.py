@@ -4,11 +4,13 @@ import hashlib
 import os
 import time
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 from opscli.caller import Caller
 from opscli.config.location import Location
 from opscli.errors import Failed, Refused
+from opscli.safety.access import ReadAccess
 from opscli.safety.audit import AuditLog, new_id
 from opscli.safety.command import Request
 from opscli.safety.hiding import Hiding
@@ -38,10 +40,11 @@ class Recording:
             "terminal": caller.has_terminal,
         }
         self._location = location
+        self._described: tuple[Request, ReadAccess | None] | None = None
         self._started = time.monotonic()
 
-    def describe(self, request: Request, *, mask_literals: bool) -> None:
-        hiding = None if mask_literals else Hiding(cautious=True)
+    def describe(self, request: Request, access: ReadAccess | None) -> None:
+        self._described = request, access
         options = request.options
         mode = "dry-run" if options.dry_run else "explain" if options.explain else None
         extra = {
@@ -53,7 +56,6 @@ class Recording:
         self.facts |= {
             "command": request.command.name,
             "write": options.applies,
-            "arguments": shown_values(request, hiding, TEXT_CHARACTERS),
             **{key: value for key, value in extra.items() if value},
         }
 
@@ -92,8 +94,23 @@ class Recording:
         return None
 
     def _append(self, event: str, facts: dict[str, Any], *, durable: bool) -> None:
+        if self._described:  # only now, since planning may have learned which columns are hidden
+            request, access = self._described
+            hiding = replace(access.hiding, cautious=True) if access else None
+            arguments = shown_values(
+                request, hiding, TEXT_CHARACTERS, _declared_sql(request, access)
+            )
+            facts = {"arguments": arguments} | facts
         log = AuditLog(self._location.state_folder("audit"))
         log.append(event, self.facts | facts, durable=durable)
+
+
+def _declared_sql(request: Request, access: ReadAccess | None) -> str:
+    """An action's, which its parameters go into."""
+    if not (access and access.environment and request.command.target_kind == "action"):
+        return ""
+    action = access.env.actions.get(request.values.get("name", ""))
+    return (action and action.sql) or ""
 
 
 def shown_values(

@@ -396,6 +396,17 @@ def test_innodbs_status_shows_neither_rows_nor_literals(query, database):
     assert "VALUES ('***')" in query("SHOW ENGINE INNODB STATUS", "--max-bytes", "1MB").stdout
 
 
+def test_only_a_hidden_columns_literals_are_masked_in_the_audit_log(query, project):
+    update = f"UPDATE cards SET card_cvc = '{MARKER}' WHERE owner = 1"
+    query(update, write=True)
+    query(f"INSERT INTO cards VALUES (7, '{MARKER}', 123)", write=True)
+    query("SELECT * FROM notes WHERE secret = 'plain' AND id = :id", "--param", "id=1")
+    *_, updated, _, inserted, read = (each["arguments"] for each in project.audit_records())
+    assert updated["sql"] == update.replace(MARKER, "***")
+    assert inserted["sql"] == "INSERT INTO cards VALUES (7, '***', ?)"
+    assert ("'plain'" in read["sql"], read["param"]) == (True, ["id=1"])
+
+
 def test_doctor_names_a_pattern_that_matches_nothing(query, project, database):
     rules = 'hide = ["people.secret", "people.secrte"]\nshow = ["order.token"]'
     project.configure(database.inventory(), f'[read]\nallow = ["*"]\n{rules}')
