@@ -58,7 +58,7 @@ def plan_invite(access: ReadAccess, name: str, groups: Sequence[str], expires: D
         raise Invalid(
             "no_server",
             "No team server has run for this project under this account, so there is no link.",
-            "opscli --write broker serve --listen 127.0.0.1:8440",
+            "opscli --write broker serve --listen 127.0.0.1:8420",
         )
     if access.project.inventory.team.oidc and "@" not in name and not known.vouched:
         access.warn(f"People sign in at the provider, which knows no {name}. Invite an address.")

@@ -1,17 +1,16 @@
 """The SQLite file in which grants and idempotency keys are claimed, and plans are kept."""
 
-import os
 import sqlite3
 import time
-from collections.abc import Iterator, Mapping
-from contextlib import closing, contextmanager
+from collections.abc import Mapping
+from contextlib import AbstractContextManager
 from typing import Any
 
 import msgspec
 
 from opscli.config.location import Location
 from opscli.errors import Refused
-from opscli.safety.records import check_version
+from opscli.safety.sqlite_file import SqliteFile
 
 PLAN_SECONDS = 86400
 
@@ -56,35 +55,11 @@ _FORMAT_2 = (
     "DROP TABLE old_keys",
     "CREATE INDEX idempotency_keys_by_call ON idempotency_keys (call)",
 )
-# A new ledger takes every step, so that it cannot differ from a migrated one.
-_MIGRATIONS = (_FORMAT_1, _FORMAT_2)
-FORMAT_VERSION = len(_MIGRATIONS)
+_FILE = SqliteFile("ledger", "plans, approvals and keys", (_FORMAT_1, _FORMAT_2))
 
 
-@contextmanager
-def transaction(location: Location) -> Iterator[sqlite3.Connection]:
-    """Holds the write lock throughout, so that looking and claiming are one step."""
-    try:
-        path = location.state_folder("ledger") / "ledger.db"
-        if not path.exists():
-            os.close(os.open(path, os.O_CREAT | os.O_RDONLY, 0o600))
-        with closing(sqlite3.connect(path, timeout=30, isolation_level=None)) as connection:
-            connection.row_factory = sqlite3.Row
-            connection.execute("PRAGMA secure_delete = ON")  # a plan may hold a password
-            connection.execute("BEGIN IMMEDIATE")
-            (version,) = connection.execute("PRAGMA user_version").fetchone()
-            check_version("The ledger of approvals", version, FORMAT_VERSION)
-            for reached, statements in enumerate(_MIGRATIONS[version:], start=version + 1):
-                for statement in (*statements, f"PRAGMA user_version = {reached}"):
-                    connection.execute(statement)
-            yield connection
-            connection.execute("COMMIT")
-    except (sqlite3.Error, OSError) as error:
-        raise Refused(
-            "ledger_unavailable",
-            f"opscli's record of plans, approvals and keys cannot be used: {error}.",
-            f"Free some space, or mend the rights on {location.state}.",
-        ) from error
+def transaction(location: Location) -> AbstractContextManager[sqlite3.Connection]:
+    return _FILE.transaction(location, write=True)
 
 
 def store_plan(

@@ -53,8 +53,12 @@ def renewed_token(url: str, environ: Environ, refused: str | None) -> str:
         # The server ends a login whose renewing token comes twice, so only the first call renews.
         if kept := logins.kept_token(url, environ, refused):
             return kept
-        if not (renewing := _renewing_token(url, environ)):
-            message = f"You are not signed in to {url}, or your login has ended."
+        message, renewing = f"You are not signed in to {url}, or your login has ended.", None
+        try:
+            renewing = _keyring.get(_keyring_name(url, environ))
+        except BadCredentials as error:
+            message += f" {error.message}"
+        if not renewing:
             raise BadCredentials("not_signed_in", message, f"opscli --write login {url}")
         form = {"grant_type": "refresh_token", "client_id": CLIENT_ID, "refresh_token": renewing}
         tokens = tokens_in(url, *fetch(f"{url}/token", form))
@@ -77,7 +81,9 @@ def store(url: str, environ: Environ, tokens: Tokens) -> bool:
 def give_up(url: str, environ: Environ) -> bool:
     """Deletes the login, and has the server revoke it. Returns whether there was one."""
     with _turn(environ):
-        renewing = _renewing_token(url, environ)
+        renewing = None
+        with suppress(BadCredentials):  # with no keyring, a login is its first token alone
+            renewing = _keyring.get(_keyring_name(url, environ))
         token = renewing or logins.kept_token(url, environ, None)
         Path(logins.token_file(url, environ)).unlink(missing_ok=True)
         if renewing:
@@ -113,12 +119,6 @@ def _keep(url: str, environ: Environ, tokens: Tokens) -> None:
 def _keyring_name(url: str, environ: Environ) -> str:
     """The lock is in the state folder, so two such folders must not share an entry."""
     return f"{url} for {places.state_home(environ)}"
-
-
-def _renewing_token(url: str, environ: Environ) -> str | None:
-    with suppress(BadCredentials):  # with no keyring, a login lasts as long as its first token
-        return _keyring.get(_keyring_name(url, environ))
-    return None
 
 
 @contextmanager

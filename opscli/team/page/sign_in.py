@@ -105,8 +105,11 @@ def back_from_provider(visit: Visit) -> Response:
     with identity.store(write=True) as store:
         member = members.vouched_for(store, vouched)
         person = member.principal(team, identity.url) if member else None
+        known = members.find(store, member.name) if member else None
+        if known and not known.vouched:  # a login from before the provider would outlast its word
+            tickets.withdraw(store, known.name, "refresh")
         # Of someone known, the provider's new word counts even if it shuts them out.
-        if member and (person or members.find(store, member.name)):
+        if member and (person or known):
             members.save(store, member)
     if person is None:
         raise _not_admitted(vouched.address or "An account with no verified address")

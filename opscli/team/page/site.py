@@ -88,7 +88,7 @@ class Site:
     def __init__(self, identity: Identity) -> None:
         self._identity = identity
         self._strangers = Rate(2, 100)  # what they can have stored, by address
-        self._people = Rate(5, 100)
+        self._sessions = Rate(5, 100)  # a busy agent in a browser leaves its person's phone alone
         self._failures = Rate(0.1, 10)
 
     def page(self, path: str, handler: Handler, *, public: bool = False) -> Route:
@@ -156,8 +156,8 @@ class Site:
         identity, person = self._identity, None
         if session := request.cookies.get(_cookie_name(identity, "session")):
             person = await identity.in_thread(identity.holder_of, session, "session")
-        if person:
-            _take(self._people, person.key)
+        if session and person:
+            _take(self._sessions, session)
         return Visit(identity, request, await request.body(), person)
 
 

@@ -1,8 +1,8 @@
-"""A request as the page lays it out. What has no place of its own is still shown, under `rest`."""
+"""A request as the page lays it out. What has no place of its own is shown as it is stored."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
 from opscli.tabular import cell_text
 from opscli.team.page.rendering import span
@@ -10,19 +10,17 @@ from opscli.units import Duration
 from opscli.wording import counted, listed
 
 Facts = Mapping[str, Any]
+Tone = Literal["good", "warn", "bad"]
 
-_PHRASES = {
-    "INSERT": "Insert {} into {}",
-    "UPDATE": "Update {} in {}",
-    "DELETE": "Delete {} from {}",
-}
+_PREPOSITIONS = {"INSERT": "into", "DELETE": "from"}
+_ACTIONS = {"deploy.run": "Deploy", "deploy.rollback": "Roll back"}
 _PLACED = {
-    *("command", "targets", "reason", "claimed", "arguments"),
+    *("command", "targets", "reason", "claimed", "arguments", "sql"),
     *("explanation", "steps", "statements", "affected", "undo"),
 }
 _PLACED_OF_STATEMENT = {"verb", "table", "affected", "sample", "decided_by_write"}
-# They pin the plan to what the details already say in words.
-_PINS = {"digest", "expect_hosts", "expect_rows", "replaces", "victim"}
+# They hold the plan to what the page already says in words.
+_FINE_PRINT = {"binds", "bytes", "digest", "expect_hosts", "expect_rows", "no_undo", "replaces"}
 
 
 @dataclass(frozen=True)
@@ -47,13 +45,13 @@ class Change:
 class Summary:
     title: str
     targets: Sequence[str]
-    undo: tuple[bool | None, str] | None  # whether it can be undone, and that in words
+    undo: tuple[Tone, str]
     sql: str | None
-    arguments: Facts
+    facts: list[tuple[str, Any]]  # the arguments, then what the preview found
     changes: list[Change]
     explanation: Sequence[str]
     steps: Sequence[Facts]
-    rest: Facts
+    fine_print: Facts
 
 
 def title_of(shown: Facts) -> str:
@@ -64,47 +62,48 @@ def title_of(shown: Facts) -> str:
     if statements:
         count = counted(len(statements) + shown.get("statements_not_shown", 0), "statement")
         return f"Change {_rows(shown.get('affected'))} in {targets}, with {count}"
-    noun, _, verb = shown["command"].partition(".")
     if "sql" in shown["arguments"]:
         return f"Run a statement on {targets}"
-    action = {"deploy.run": "deploy", "deploy.rollback": "roll back"}.get(shown["command"])
-    action = action or (verb if noun in ("services", "actions") else f"run {noun} {verb} on")
-    return f"{action.capitalize()} {targets}"
+    noun, _, verb = shown["command"].partition(".")
+    action = verb.capitalize() if noun in ("services", "actions") else f"Run {noun} {verb} on"
+    return f"{_ACTIONS.get(shown['command'], action)} {targets}"
 
 
 def summary_of(shown: Facts) -> Summary:
-    arguments = shown["arguments"]
+    arguments, targets = shown["arguments"], shown["targets"]
+    given = _besides(arguments, {"sql", *_FINE_PRINT})
     return Summary(
         title=title_of(shown),
-        targets=shown["targets"],
+        targets=targets,
         undo=_undo(shown),
         sql=arguments.get("sql"),
-        arguments={
-            name: value
-            for name, value in arguments.items()
-            if name not in (*_PINS, "sql") and value not in (*shown["targets"], shown["targets"])
-        },
+        facts=[
+            *((name, it) for name, it in given.items() if it not in (*targets, targets)),
+            *_besides(shown, _PLACED | _FINE_PRINT).items(),
+        ],
         changes=list(map(_change, shown.get("statements") or [])),
         explanation=shown["explanation"],
         steps=shown["steps"],
-        rest=_besides(shown, _PLACED),
+        fine_print={name: it for name, it in {**arguments, **shown}.items() if name in _FINE_PRINT},
     )
 
 
-def _undo(shown: Facts) -> tuple[bool | None, str] | None:
+def _undo(shown: Facts) -> tuple[Tone, str]:
     undo = shown.get("undo")
     if not isinstance(undo, Mapping):
-        if shown["command"].startswith("deploy.") and shown.get("replaces"):
-            return True, f"A rollback can bring back {shown['replaces']}."
-        return None, "opscli keeps nothing with which to undo this."
-    if undo.get("possible"):
-        left = undo.get("not_restored")
-        but = f" Not restored: {listed(left) if isinstance(left, list) else left}" if left else ""
-        kept = span(Duration.parse(undo["kept_for"]))
-        return None if left else True, f"Can be undone for {kept}.{but}"
-    if undo.get("possible") is None:
-        return None, f"It may not be possible to undo this: {undo.get('reason')}."
-    return False, f"Cannot be undone: {undo.get('reason')}."
+        if shown["command"] not in _ACTIONS or not shown.get("replaces"):
+            return "warn", "opscli keeps nothing with which to undo this."
+        # A deploy's note says what a rollback will leave, such as a migration.
+        tone: Tone = "warn" if shown.get("note") else "good"
+        return tone, f"It replaces {shown['replaces']}, and can be rolled back."
+    if undo["possible"] is None:
+        return "warn", f"It may not be possible to undo this: {undo['reason']}."
+    if not undo["possible"]:
+        return "bad", f"Cannot be undone: {undo['reason']}."
+    kept = f"Can be undone for {span(Duration.parse(undo['kept_for']))}"
+    if left := undo.get("not_restored"):
+        return "warn", f"{kept}, except: {'; '.join(left) if isinstance(left, list) else left}"
+    return "good", f"{kept}."
 
 
 def _rows(count: int | None) -> str:
@@ -112,8 +111,9 @@ def _rows(count: int | None) -> str:
 
 
 def _title_of_statement(statement: Facts) -> str:
-    phrase = _PHRASES.get(statement["verb"], f"{statement['verb']} on {{}} of {{}}")
-    return phrase.format(_rows(statement.get("affected")), statement.get("table") or "a table")
+    verb, rows = statement["verb"], _rows(statement.get("affected"))
+    table = statement.get("table") or "a table"
+    return f"{verb.capitalize()} {rows} {_PREPOSITIONS.get(verb, 'in')} {table}"
 
 
 def _change(statement: Facts) -> Change:
