@@ -81,20 +81,12 @@ def waiting(location: Location) -> list[Approval]:
         return list(map(_approval, ledger.execute(query, [time.time()])))
 
 
-def open_for(access: ReadAccess, plan_id: str) -> Approval | None:
-    """This caller's live request for the plan. A denial stands until the request would expire."""
+def open_for_request(access: ReadAccess, request_id: str) -> list[Approval]:
+    """This caller's live requests for any plan that the same command has come to."""
     with transaction(access.location) as ledger:
-        return _open_for(ledger, access, plan_id)
-
-
-def interrupted_run(access: ReadAccess, request_id: str) -> Approval | None:
-    """This caller's grant for a plan of that request, whose run began and has not ended."""
-    with transaction(access.location) as ledger:
-        started = "SELECT plan FROM approvals WHERE state = 'started' AND plan LIKE ? || '%'"
-        for (plan_id,) in ledger.execute(started, [request_id]).fetchall():
-            if (found := _open_for(ledger, access, plan_id)) and found.state == "started":
-                return found
-    return None
+        live = "SELECT DISTINCT plan FROM approvals WHERE plan GLOB ? AND expires > ?"
+        plans = ledger.execute(live, [f"{request_id}*", time.time()]).fetchall()
+        return [found for (plan,) in plans if (found := _open_for(ledger, access, plan))]
 
 
 def file_request(

@@ -4,6 +4,8 @@ import time
 from collections.abc import Mapping
 from typing import Any
 
+import msgspec
+
 from opscli.cancellation import glance
 from opscli.errors import Interrupted, Refused
 from opscli.safety import approvals
@@ -16,13 +18,12 @@ from opscli.safety.proposal import Proposal
 from opscli.safety.redaction import masked_parameter, redact_sql, secret_placeholders
 
 POLL_SECONDS = 0.2
+_FORMAT_1_ID_LENGTH = 24
 
 
 def obtain_grant(access: ReadAccess, proposal: Proposal, decision: Decision) -> Approval:
     """A grant for this plan, not yet used. Otherwise a request is on file, and this raises."""
-    approval = approvals.open_for(access, proposal.id)
-    if approval is None and proposal.resumes:
-        approval = approvals.interrupted_run(access, proposal.request_id)
+    approval = _on_file(access, proposal)
     if approval and approval.state in ("granted", "started"):
         return approval
     caller = access.caller
@@ -51,6 +52,26 @@ def obtain_grant(access: ReadAccess, proposal: Proposal, decision: Decision) -> 
             approval=approval.id,
         )
     return approval
+
+
+def _on_file(access: ReadAccess, proposal: Proposal) -> Approval | None:
+    """A denial stands for the request until it would expire, whichever rows that matches now."""
+    live = approvals.open_for_request(access, proposal.request_id)
+    own = (each for each in live if each.plan == proposal.id)
+    covering = (
+        each
+        for each in live
+        if each.state == "denied"
+        or (each.state == "started" and proposal.resumes)
+        or (len(each.plan) == _FORMAT_1_ID_LENGTH and _shows_the_same(each, proposal))
+    )
+    return next(own, None) or next(covering, None)
+
+
+def _shows_the_same(approval: Approval, proposal: Proposal) -> bool:
+    """An id of format 1 hashed neither steps nor rows, so what its approver read is compared."""
+    now = msgspec.json.decode(msgspec.json.encode(proposal.for_approver(), enc_hook=str))
+    return all(approval.shown.get(key) == now.get(key) for key in ("steps", "statements", "live"))
 
 
 def confirm(access: ReadAccess, shown: Mapping[str, Any], headline: str) -> None:

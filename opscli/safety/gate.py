@@ -127,7 +127,7 @@ def _judge_and_run(access: ReadAccess, request: Request, recording: Recording) -
             "Ask what they want instead. Do not look for another way.",
         )
     _require_settled_files(access)
-    if options.plan not in (None, proposal.request_id):
+    if options.plan is not None and not proposal.is_named_by(options.plan):
         proposal = proposal.previewed()
     _require_same_plan(proposal)
     if decision.verdict == "approve":

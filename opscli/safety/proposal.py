@@ -72,7 +72,10 @@ class Proposal:
     def is_covered_by(self, plan_id: str) -> bool:
         if self.resumes or all(step.effect == "read" for step in self.plan.steps):
             return plan_id.startswith(self.request_id)
-        return plan_id in (self.id, self.request_id)
+        return plan_id == self.id or self.is_named_by(plan_id)
+
+    def is_named_by(self, plan_id: str) -> bool:
+        return bool(self.request.command.statement) and plan_id == self.request_id
 
     def require_readable(self) -> None:
         """A command line need not name every target, so the plan's own are judged too."""
