@@ -152,13 +152,17 @@ class _Inquiry:
             return Cause("crash", f"{status.name} is in CrashLoopBackOff") if looping else None
         if status.state.running and not _follows_closely(status.state.running, last):
             return None
-        if last.reason != "OOMKilled" and (killed := self._failing_probe(pod, "Liveness|Startup")):
+        since = last.started_at.timestamp() if last.started_at else 0
+        killed = last.reason != "OOMKilled" and self._failing_probe(pod, "Liveness|Startup", since)
+        if killed:
             return Cause("crash", f"{status.name} is restarted because {killed}")
         return _death(pod, status, last, "failed" if pod.ended else "is in a crash loop")
 
     def _of_events(self, pod: Pod) -> Cause | None:
         if failing := self._failing_probe(pod, "Readiness|Liveness|Startup"):
-            return Cause("probe", failing)
+            # That is what any pod's probes get until it listens.
+            early = "connection refused" in failing or failing.startswith("its startup")
+            return Cause("starting" if early else "probe", failing)
         if any(each.state.running for each in pod.status.every_container):
             return None  # whatever held it up is over
         for event in self._events_of(pod, "FailedMount|FailedAttachVolume|FailedCreatePodSandBox"):
@@ -166,9 +170,10 @@ class _Inquiry:
             return _missing(event.message) or Cause("starting", event.message)
         return None
 
-    def _failing_probe(self, pod: Pod, kinds: str) -> str | None:
+    def _failing_probe(self, pod: Pod, kinds: str, since: float = 0) -> str | None:
         for event in self._events_of(pod, "Unhealthy"):
-            if found := re.match(rf"(?s)({kinds}) probe \w+:?\s*(.*)", event.message):
+            found = re.match(rf"(?s)({kinds}) probe \w+:?\s*(.*)", event.message)
+            if found and event.at >= since:
                 return f"its {found[1].lower()} probe fails: {_ADDRESS.sub('POD', found[2])}"
         return None
 
@@ -189,7 +194,8 @@ class _Inquiry:
     def _not_created(self, workload: Workload) -> Cause | None:
         failure = workload.status.condition("ReplicaFailure")
         said = failure.message if failure.status == "True" else ""
-        if not said and workload.present < workload.wanted:
+        # An event outlives its reason, so it counts only while no pod is holding things up.
+        if not said and workload.ready == workload.present < workload.wanted:
             said = next((each.message for each in self._events_of(workload, "FailedCreate")), "")
         why = said.rpartition("is forbidden: ")[2]
         if "quota" in why:
@@ -223,7 +229,8 @@ class _Inquiry:
         with suppress(*_OPTIONAL):
             query = {"container": container, "previous": "" if ended else "true"}
             printed = self._client.log(pod.name, {**query, "tailLines": 200, "limitBytes": 10**6})
-            text = printed.decode(errors="replace").strip() or text
+            if not printed.startswith(b"unable to retrieve container logs"):
+                text = printed.decode(errors="replace").strip() or text
         lines = [line for line in self._redact(text).splitlines() if line.strip()]
         telling = [line for line in lines if _EXCEPTION.search(line) and not _FRAME.match(line)]
         return (telling or lines or [""])[-1]

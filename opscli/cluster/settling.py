@@ -40,16 +40,18 @@ def await_ready(
     failing_checks: Callable[[], str] = str,
     *,
     settle: bool = True,
+    replaces: bool = True,
 ) -> Verdict:
     """`changed` is what the patch returned. `start_timeout` starts anew with each pod's progress.
 
     `failing_checks` is asked once the pods are ready, and returns what fails, or "".
+    `replaces` says that the change is to replace every pod, so that one in the way may be deleted.
     """
-    return _Watch(client, service, changed).until_settled(failing_checks, settle)
+    return _Watch(client, service, changed, replaces).until_settled(failing_checks, settle)
 
 
 def await_stopped(client: Writer, service: Service, changed: Workload) -> Verdict:
-    return _Watch(client, service, changed).until_gone()
+    return _Watch(client, service, changed, replaces=False).until_gone()
 
 
 @dataclass(frozen=True)
@@ -84,7 +86,9 @@ class _Ended(Exception):
 
 
 class _Watch:
-    def __init__(self, client: Writer, service: Service, changed: Workload) -> None:
+    def __init__(self, client: Writer, service: Service, changed: Workload, replaces: bool) -> None:
+        self._replaces = replaces
+        self._deleted: set[str] = set()
         self._client = client
         self._service = service
         self._changed = changed
@@ -149,7 +153,8 @@ class _Watch:
             if not (patience.left or drained):
                 timeout = self._service.start_timeout
                 raise _Ended(self._failure(look, f"not healthy within {timeout} ({failing})"))
-            self._free_stuck_pods(look)
+            if self._replaces:
+                self._free_stuck_pod(look)
             self._show(failing)
             self._rest()
 
@@ -185,19 +190,21 @@ class _Watch:
             what = f"healthy for only {after} of {self._service.settle} ({failing or look})"
             raise _Ended(self._failure(look, what))
 
-    def _free_stuck_pods(self, look: _Look) -> None:
+    def _free_stuck_pod(self, look: _Look) -> None:
         """A StatefulSet waits for ever for an unready pod of an old template, unless it goes."""
         workload = look.workload
         if not isinstance(workload, StatefulSet) or workload.held_back or not workload.observed:
             return
-        current = {pod.name for pod in look.current}
-        for pod in look.pods:
-            if not (pod.ready or pod.leaving or pod.name in current):
-                try:
-                    self._client.delete(Pod, pod.name, uid=pod.metadata.uid)
-                except OpsError as error:
-                    if error.code not in ("not_found", "conflict"):
-                        self._client.access.warn(f"{pod.name} holds up {workload}. {error.message}")
+        if any(pod.leaving for pod in look.pods) or not all(pod.ready for pod in look.current):
+            return  # one at a time, as the controller itself goes
+        stuck = (pod for pod in look.pods if not pod.ready and pod.name not in self._deleted)
+        if pod := next(stuck, None):
+            self._deleted.add(pod.name)
+            try:
+                self._client.delete(Pod, pod.name, uid=pod.metadata.uid)
+            except OpsError as error:
+                if error.code not in ("not_found", "conflict"):
+                    self._client.access.warn(f"{pod.name} holds up {workload}. {error.message}")
 
     def _failure(self, look: _Look, what: str, known: Sequence[Cause] = ()) -> Verdict:
         pods = look.current if look.workload.wanted else look.pods

@@ -109,7 +109,8 @@ def tail(access: ReadAccess, service: Service, site: Site, lines: int = 20) -> l
         fetched = runtime_of(service).logs(access, service, site.name, Window(lines, _LEAST))
     except OpsError:
         return []
-    logs = [log for log in fetched.logs if log.lines]
+    # Pods that crash alike have logs that are alike.
+    logs = list({tuple(log.lines): log for log in fetched.logs if log.lines}.values())
     share = max(lines // max(len(logs), 1), 3)
     return [shortened(line, 200) for log in logs for line in log.lines[-share:]][:lines]
 

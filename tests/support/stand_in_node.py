@@ -199,13 +199,14 @@ class StandInNode:
             key = metadata["namespace"], metadata["name"], container["name"], False
             at = self.logs[key][-1][0] if previous else None
             self.say(metadata["namespace"], metadata["name"], *lines, at=at, **where)
+        started = now()
         if behaviour == "unlive":
             why = 'Liveness probe failed: Get "http://10.88.0.7:8080/live": connection refused'
             self._warn(pod, "Unhealthy", why)
         end = {
             "exitCode": 3 if behaviour == "crash" else 137,
             "reason": "OOMKilled" if behaviour == "oom" else "Error",
-            "startedAt": now(),
+            "startedAt": started,
             "finishedAt": now(),
         }
         if not loops:
