@@ -2,6 +2,8 @@
 
 import pytest
 
+from tests.support.waiting import eventually
+
 POLICY = '[read]\nallow = ["*"]\n{read}\n[write]\ndefault = "ask"\n{more}\n'
 SERIAL = {
     "mysql": "INT AUTO_INCREMENT PRIMARY KEY",
@@ -84,6 +86,15 @@ class Fixes:
         )
         if rows:
             self.database.run(f"INSERT INTO {name} VALUES {rows}")
+
+    def wait_until_blocked(self):
+        # Not innodb_trx, which stays stale for as long as it is polled.
+        waiting = (
+            "SHOW GLOBAL STATUS WHERE Variable_name = 'Innodb_row_lock_current_waits' AND Value"
+        )
+        if self.engine == "postgresql":
+            waiting = "SELECT 1 FROM pg_locks WHERE NOT granted"
+        eventually(lambda: self.database.rows(waiting))
 
     def records(self):
         return sorted(self.project.state.glob("**/undo/*/*"))

@@ -239,3 +239,14 @@ def test_no_one_is_asked_to_approve_a_cascade_past_the_ceiling(fixes):
     fixes.configure(more='approve = ["db.query"]\n[ceilings]\nwrite_rows = 2')
     assert fixes.attempt("DELETE FROM orders WHERE id = 1").error["code"] == "too_many_rows"
     assert fixes.attempt("DELETE FROM orders WHERE id = 2").error["code"] == "approval_required"
+
+
+def test_a_change_far_into_a_long_value_shows(fixes):
+    fixes.database.run("CREATE TABLE docs (id INT PRIMARY KEY, body TEXT, kept TEXT)")
+    fixes.database.run(f"INSERT INTO docs VALUES (1, '{'x' * 5000}old{'y' * 99}', '{'z' * 99}')")
+    sql = "UPDATE docs SET body = replace(body, 'old', 'new'), kept = kept WHERE id = 1"
+    [row] = fixes.first(sql)["sample"]
+    assert row["before"]["body"] == f"…{'x' * 30}old{'y' * 45}…"
+    assert row["after"] == {"id": 1, "body": f"…{'x' * 30}new{'y' * 45}…", "kept": f"{'z' * 79}…"}
+    [back] = fixes.undo(fixes.write(sql), "--dry-run").data["statements"][0]["sample"]
+    assert (back["before"], back["after"]) == (row["after"], row["before"])

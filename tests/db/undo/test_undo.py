@@ -6,17 +6,8 @@ import threading
 import pytest
 
 from tests.support.databases import PASSWORD, SERVER_ENGINES
-from tests.support.waiting import eventually
 
 MYSQL = ["mysql", "mariadb"]
-
-
-def wait_until_blocked(fixes):
-    # Not innodb_trx, which stays stale for as long as it is polled.
-    waiting = "SHOW GLOBAL STATUS WHERE Variable_name = 'Innodb_row_lock_current_waits' AND Value"
-    if fixes.engine == "postgresql":
-        waiting = "SELECT 1 FROM pg_locks WHERE NOT granted"
-    eventually(lambda: fixes.database.rows(waiting))
 
 
 def test_each_kind_of_write_is_put_back(fixes):
@@ -235,7 +226,7 @@ def test_the_saved_row_is_the_one_that_a_concurrent_writer_left(fixes, outsider)
     sql = "UPDATE orders SET status = 'ours' WHERE id = 1"
     thread = threading.Thread(target=lambda: replies.append(fixes.attempt(sql)))
     thread.start()
-    wait_until_blocked(fixes)
+    fixes.wait_until_blocked()
     other.run("COMMIT")
     thread.join()
     assert fixes.undo(replies[0]).code == 0
@@ -252,7 +243,7 @@ def test_a_write_that_meets_other_rows_than_it_saved_does_not_commit(fixes, outs
     sql = f"{verb} WHERE id IN (SELECT n FROM chosen)"
     thread = threading.Thread(target=lambda: replies.append(fixes.attempt(sql)))
     thread.start()
-    wait_until_blocked(fixes)
+    fixes.wait_until_blocked()
     other.run("UPDATE chosen SET n = 2", "COMMIT")
     thread.join()
     if replies[0].code:
