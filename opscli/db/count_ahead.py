@@ -1,15 +1,17 @@
 """Counts a statement's rows before it runs, with no locks, so that a large one is never started."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from dataclasses import replace
 
 from opscli.db.guard import Statement
 from opscli.db.preview.binding import select_rows
 from opscli.db.preview.catalog import Tables
+from opscli.db.preview.catalog.table import ROW_VERBS
 from opscli.db.preview.change import Change, changes_in
 from opscli.db.preview.clauses import Unavailable
 from opscli.db.preview.effects import first_cascades, reach
-from opscli.db.preview.phrases import dotted, items_of, position
+from opscli.db.preview.phrases import dotted, items_of, key_at, position
 from opscli.db.preview.volatility import has_effects
 from opscli.db.session import SqlError, WriteSession
 
@@ -22,10 +24,10 @@ def count_ahead(
     What cannot be counted is left to the count that the write takes as it runs.
     """
     own = cascaded = 0
-    try:
-        changes = changes_in(statement, tables) if statement.effect == "rows" else []
-    except Unavailable:
-        changes = []
+    changes: list[Change] = []
+    for part in _parts(statement):
+        with suppress(Unavailable):
+            changes += changes_in(part, tables)
     for change in changes:
         clauses = change.clauses
         if clauses.may_skip or has_effects([*change.choosing, *change.reached_by(change.choosing)]):
@@ -43,6 +45,18 @@ def count_ahead(
             if cascades and own <= most:
                 cascaded += reach(tables, change, most).total
     return own, cascaded
+
+
+def _parts(statement: Statement) -> Iterator[Statement]:
+    """The statement, or a change that begins its WITH. A later one may depend on that."""
+    tokens = statement.tokens
+    if statement.effect == "rows":
+        yield statement
+    elif key_at(tokens, 0) == "WITH" and key_at(tokens, 1) != "RECURSIVE" and not statement.opaque:
+        rest = tokens[position(tokens, ["AS"]) :]
+        first = rest[position(rest, ["("]) + 1 : position(rest, [")"])]
+        if key_at(first, 0) in ROW_VERBS:
+            yield replace(statement, tokens=first, verb=first[0].key)
 
 
 def _names_one_row(change: Change) -> bool:

@@ -15,7 +15,9 @@ def test_a_write_over_the_ceiling_is_refused_before_it_asks_for_a_lock(fixes, ou
     outsider().run(
         "BEGIN", "SELECT * FROM orders FOR UPDATE", "INSERT INTO customers VALUES (11, 'x', 0)"
     )
+    moves = "WITH gone AS (DELETE FROM orders WHERE id > 0 RETURNING id) SELECT count(*) FROM gone"
     for sql in (
+        *([moves] if fixes.engine == "postgresql" else []),
         "UPDATE orders SET total = 1 WHERE id > 0",
         "UPDATE orders SET total = 1 WHERE id = 1 OR status = 'old'",
         "UPDATE every_order SET total = 1 WHERE id > 0",

@@ -18,6 +18,8 @@ Reading = Generator[ExactRow, None, None]
 Item = TypeVar("Item")
 
 MOST_BYTES = 32_000_000
+# The limits that reading a row may reach. MySQL gives NULL for a value over max_allowed_packet.
+TOO_LARGE = ("row_too_large", "result_cut")
 # Under MySQL's smallest usual max_allowed_packet, and SQLite's limit on a statement.
 STATEMENT_BYTES = 500_000
 _ROWS_A_STATEMENT = 200

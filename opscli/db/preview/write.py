@@ -22,7 +22,6 @@ from opscli.db.preview.script import Earlier
 from opscli.db.preview.undoable import Unreadable, doubts, grant_to_see, require_rights, undoable
 from opscli.errors import LimitReached
 from opscli.safety.access import ReadAccess
-from opscli.units import Size
 from opscli.wording import listed
 
 _MOST_CASCADED = 100_000
@@ -67,7 +66,7 @@ def preview_write(
         saves = sum(filter(None, counts)) <= access.policy.ceilings.write_rows
         too_large = saves and prospect["possible"] is not False and _overflows(probe, sampled)
     if too_large:
-        prospect = _no(f"its rows take more than {Size(cells.MOST_BYTES)}")
+        prospect = _no("its rows are too large to save")
     affected = None if None in counts else sum(counts)
     _warn(access, database, statements, entries)
     cascades = [cascade for entry in entries for cascade in entry.get("cascades", ())]
@@ -105,7 +104,7 @@ def _overflows(probe: Probe, changes: Sequence[Change]) -> bool:
                         if (room := room - cells.weight(row)) < 0:
                             return True
             except LimitReached as error:
-                if error.code != "row_too_large":
+                if error.code not in cells.TOO_LARGE:
                     raise
                 return True
     return False

@@ -107,7 +107,8 @@ def cannot_save(reason: str) -> Refused:
 def too_large() -> Refused:
     return Refused(
         "undo_not_saved",
-        f"The rows take more than the {Size(MOST_BYTES)} that can be saved for undo.",
+        f"The rows take more than the {Size(MOST_BYTES)} that can be saved for undo, "
+        "or hold a value that is larger than the server will send.",
         "Change fewer rows at a time, or add --no-undo to write without saving them.",
     )
 

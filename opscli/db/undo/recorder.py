@@ -6,6 +6,7 @@ from typing import Any
 
 from opscli.db.guard import Statement
 from opscli.db.preview.catalog import Tables
+from opscli.db.preview.cells import TOO_LARGE
 from opscli.db.preview.clauses import Unavailable
 from opscli.db.preview.undoable import (
     Undoable,
@@ -81,9 +82,7 @@ class Recorder:
         except Unavailable as why:
             self._trouble = str(why)
         except LimitReached as error:
-            if error.code == "result_cut":
-                raise cannot_restore("a value is larger than max_allowed_packet") from error
-            if error.code != "row_too_large":
+            if error.code not in TOO_LARGE:
                 raise
             raise too_large() from error
         except SqlError as error:

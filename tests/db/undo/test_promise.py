@@ -168,7 +168,8 @@ def test_a_row_over_half_of_max_allowed_packet_goes_back(fixes, request):
 @pytest.mark.parametrize("engine", ["mysql"])
 def test_values_inside_json_keep_their_types(fixes):
     fixes.database.run(
-        "CREATE TABLE docs (id INT PRIMARY KEY, body JSON); INSERT INTO docs VALUES (1, JSON_OBJECT("
+        "CREATE TABLE docs (id INT PRIMARY KEY, body JSON);"
+        "INSERT INTO docs VALUES (1, JSON_OBJECT("
         "'a', JSON_ARRAY(1.5, 1.5e0, JSON_OBJECT('x', 5, 'y', JSON_ARRAY(CAST(5 AS DECIMAL)))),"
         "'b', JSON_OBJECT('c', JSON_ARRAY(JSON_ARRAY(0.0000000000000000001), -2.0), 'd', x'00ff'),"
         "'e', 123456789012345678901234567890, 'f', DATE '2020-01-02', 'g', '2020-01-02'))"
