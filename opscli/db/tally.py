@@ -143,7 +143,7 @@ class MysqlTally:
     def _strays(self, counted: Counter[str], altered: int) -> int:
         only_adds = all(change.events == ["INSERT"] for change in self._exposed)
         found = strays(self._session, counted, 0 if only_adds else altered + self._foreseen)
-        self._uncounted += found.possible
+        self._uncounted += 0 if only_adds else found.possible
         if any(found) and self.unseen != "did":
             self.unseen = "did" if found.certain else "may have"
         return found.certain
@@ -160,7 +160,7 @@ class MysqlTally:
             raise Refused(
                 "cannot_count_rows",
                 "A foreign key from a table that this account cannot see may cascade to more rows "
-                "than the policy's write_rows allows.",
+                "than the policy's write_rows allows. On MySQL a busy moment looks the same.",
                 f"GRANT SELECT ON *.* TO {account_of(self._session)}",
             )
         if self._nested_delete and (keys := self._session.fetch(_CASCADING_KEY)):

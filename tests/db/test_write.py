@@ -266,7 +266,7 @@ def test_cascades_that_a_trigger_sets_off_count_too(write, database, plain_write
     database.run(f"{PARTS} {ON_EVENT} DELETE FROM items WHERE id = NEW.n")
     assert write("INSERT INTO events VALUES (0)").code == 0
     reply = write("INSERT INTO events VALUES (1)")
-    if database.engine == "mariadb":
+    if database.engine == "mariadb" or database.value("SELECT @@version").startswith("8."):
         assert reply.error["code"] == "cannot_count_rows"
         database.run(reply.error["hint"])
         reply = write("INSERT INTO events VALUES (1)")

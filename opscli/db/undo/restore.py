@@ -22,6 +22,7 @@ from opscli.db.unseen import (
     strays,
     unseen_triggers,
 )
+from opscli.errors import LimitReached
 from opscli.safety.access import ReadAccess
 from opscli.wording import listed
 
@@ -72,6 +73,10 @@ def rehearse(session: WriteSession, changes: Sequence[Saved]) -> str:
         # The server's message may quote hidden values.
         breaks = "break a constraint" if _is_constraint(error) else "are refused"
         reason = f"the old rows {breaks} (error {error.number})"
+    except LimitReached as error:
+        if error.code != "result_cut":
+            raise
+        reason = "a value is larger than max_allowed_packet"
     session.execute("ROLLBACK TO SAVEPOINT opscli_rehearsal")
     if later:
         session.execute("SET timestamp = DEFAULT")
