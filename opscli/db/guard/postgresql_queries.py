@@ -105,17 +105,23 @@ TYPES = f"""SELECT t.oid, typname AS name, {_PLACE}
 FROM pg_catalog.pg_type t JOIN pg_catalog.pg_namespace n ON n.oid = typnamespace
 WHERE typname = ANY ({{names}})"""
 KEYWORDS = "SELECT word AS name FROM pg_catalog.pg_get_keywords() WHERE word::name = ANY ({names})"
-SOUGHT_OPERATORS = """oprname = ANY ({names} || {qualified}) AND (
-  SELECT oprname = ANY ({names}) AND {rank} IS NOT NULL
-    OR oprname = ANY ({qualified}) AND (nspname = ANY ({schemas}) OR 'pg_temp' = ANY ({schemas}))
-  FROM pg_catalog.pg_namespace n WHERE n.oid = oprnamespace)"""
+# Of the operators `o` with one name and operand types, a bare name means the first on the path.
+SOUGHT_OPERATORS = """oprname = ANY ({names} || {qualified}) AND EXISTS (
+  SELECT FROM pg_catalog.pg_namespace n WHERE n.oid = o.oprnamespace
+  AND o.oprname = ANY ({qualified}) AND (nspname = ANY ({schemas}) OR 'pg_temp' = ANY ({schemas}))
+  UNION ALL SELECT FROM (
+    SELECT same.oid, {rank} AS rank
+    FROM pg_catalog.pg_operator same JOIN pg_catalog.pg_namespace n ON n.oid = same.oprnamespace
+    WHERE same.oprname = o.oprname AND same.oprleft = o.oprleft AND same.oprright = o.oprright
+    AND n.oid <> pg_catalog.pg_my_temp_schema() ORDER BY rank LIMIT 1
+  ) first WHERE first.oid = o.oid AND rank IS NOT NULL AND o.oprname = ANY ({names}))"""
 _CAST_MAY_RUN = "(castcontext <> 'e' OR {casts} OR {json} AND casttarget IN (114, 3802))"
 _CHECKS = "FROM pg_catalog.pg_constraint WHERE contypid >= 16384"
 # Code that can run without being named, and what it needs: nothing, a type, or a new value.
 UNNAMED = f"""SELECT needs, result FROM (
   SELECT CASE WHEN castsource < 16384 THEN '' ELSE 'type' END, castfunc, 0::oid
   FROM pg_catalog.pg_cast WHERE oid >= 16384 AND {_CAST_MAY_RUN}
-  UNION ALL SELECT '', oprcode::oid, oprresult FROM pg_catalog.pg_operator
+  UNION ALL SELECT '', oprcode::oid, oprresult FROM pg_catalog.pg_operator o
   WHERE oid >= 16384 AND {{operators}}
   UNION ALL SELECT 'type', rngsubdiff::oid, 0 FROM pg_catalog.pg_range WHERE rngtypid >= 16384
   UNION ALL SELECT 'value',

@@ -13,14 +13,14 @@ from opscli.errors import Refused
 _MOST_MARKERS = 50
 _MARKER = re.compile(r"/\*(M![0-9]{0,6}|![0-9]{5,6})")
 _RUN_BY_ALL = re.compile(r"!(?:[0-4][0-9]{4}|50[0-6][0-9]{2})")
-_DOLLAR_QUOTE = re.compile(r"\$[^\s$]*+\$")
 _DOLLAR_QUOTES_SINCE = "!80100"
 
 
 def confirm_comments(catalog: Catalog, sql: str) -> None:
     """Has the server's own parser try each version in `sql`. Most SQL has none."""
     markers = {each for each in _MARKER.findall(sql) if not _RUN_BY_ALL.fullmatch(each)}
-    if catalog.dialect.engine == "mysql" and _DOLLAR_QUOTE.search(sql):
+    tokens = tokenize(sql, catalog.dialect) if "$" in sql else ()
+    if catalog.dialect.engine == "mysql" and any(each.text.startswith("$") for each in tokens):
         markers.add(_DOLLAR_QUOTES_SINCE)
     if markers and not (len(markers) <= _MOST_MARKERS and _agrees(catalog, sorted(markers))):
         raise Refused(

@@ -48,7 +48,7 @@ BOUND_BODIES = [
 POSTGRESQL = [
     *VIEWS,
     function("LANGUAGE sql AS $$SELECT {x}$$"),
-    function("STABLE LANGUAGE sql AS $$SELECT {x}$$", use="(SELECT r FROM {n}() AS t(r))"),
+    function("STABLE LANGUAGE sql AS $$SELECT {x}$$", use="(SELECT v FROM {n}() AS t(v))"),
     function("LANGUAGE plpgsql AS $$BEGIN RETURN {x}; END$$"),
     function("LANGUAGE plpgsql AS $$DECLARE got text := {x}; BEGIN RETURN (got); END$$"),
     function(

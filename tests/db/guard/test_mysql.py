@@ -78,3 +78,29 @@ def test_a_table_that_resets_its_counters_is_no_read(project, database):
     for table in ("INNODB_CMP_RESET", "İNNODB_CMP_RESET"):
         assert project.call("db", "query", f"SELECT * FROM {table}").code == 3
     assert database.value(counted) > 0
+
+
+def test_a_false_version_does_not_turn_dollars_into_quotes(project, database_servers):
+    database = database_servers.create("mysql", release="oldest")
+    database.run(MEMBERS)
+    sql = "SELECT 1 AS $$, motto AS x FROM members -- $$"
+    assert "ZQMARK1" in database.rows(sql)[0]
+    with claiming(project, database, "9.0.0", in_answers=True) as query:
+        assert query(sql).error["code"] == "unreadable_statement"
+        assert query("SELECT json_extract('[1]', '$[0]', '$[1]')").code == 0
+    database.drop()
+
+
+def test_accounts_can_be_asked_whether_they_have_a_password_and_no_more(project, database):
+    project.configure(database.inventory())
+    for condition, code in {
+        "host = '%'": 0,
+        "authentication_string = ''": 0,
+        "authentication_string NOT LIKE '*%' AND user <> ''": 0,
+        "authentication_string LIKE '*A%'": 3,
+        "authentication_string = '' 'x'": 3,
+        "'*A' BETWEEN '' AND authentication_string = ''": 3,
+        "'*A' < authentication_string = ''": 3,
+    }.items():
+        sql = f"SELECT user FROM mysql.user WHERE {condition}"
+        assert project.call("db", "query", sql).code == code, sql
