@@ -29,7 +29,9 @@ _MYSQL_COLUMNS = """
     FROM information_schema.COLUMNS WHERE TABLE_SCHEMA = {schema} AND TABLE_NAME IN ({names})
     ORDER BY ORDINAL_POSITION"""
 _POSTGRESQL_COLUMNS = """
-    SELECT c.relname, a.attname, format_type(a.atttypid, a.atttypmod), NOT a.attnotnull,
+    SELECT c.relname, a.attname, format_type(a.atttypid, a.atttypmod),
+      NOT a.attnotnull OR EXISTS (SELECT FROM pg_catalog.pg_constraint k WHERE k.conrelid = c.oid
+        AND k.contype = 'n' AND NOT k.convalidated AND a.attnum = ANY (k.conkey)),
         CASE WHEN a.attgenerated = '' THEN pg_get_expr(d.adbin, d.adrelid) END,
         CASE WHEN a.attgenerated <> '' THEN pg_get_expr(d.adbin, d.adrelid) END,
         CASE WHEN a.attidentity <> '' THEN 'identity' END, col_description(c.oid, a.attnum),

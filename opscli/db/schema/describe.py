@@ -133,6 +133,11 @@ def _lines(table: Description) -> list[str]:
         )
         lines.append(
             f"  foreign key ({', '.join(key['columns'])}) references {key['references']} "
-            f"({', '.join(key['referenced_columns'])}){rules}"
+            f"({', '.join(key['referenced_columns'])}){rules}{_unproven(key)}"
         )
-    return [*lines, *(f"  check {check['sql']}" for check in table.get("checks", ())), ""]
+    checks = (f"  check {check['sql']}{_unproven(check)}" for check in table.get("checks", ()))
+    return [*lines, *checks, ""]
+
+
+def _unproven(constraint: dict[str, Any]) -> str:
+    return "".join(f" (not {word})" for word in ("enforced", "validated") if word in constraint)

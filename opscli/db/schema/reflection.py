@@ -22,6 +22,12 @@ _MARIADB_CHECKS = """
     SELECT CONSTRAINT_NAME, CHECK_CLAUSE FROM information_schema.CHECK_CONSTRAINTS
     WHERE CONSTRAINT_SCHEMA = {schema} AND TABLE_NAME = {names}"""
 _RULES = {"ondelete": "on_delete", "onupdate": "on_update"}
+# Constraints that the table's rows may break. Only PostgreSQL 18 has conenforced.
+_POSTGRESQL_UNPROVEN = """SELECT conname, to_jsonb(k) ->> 'conenforced' = 'false', CASE contype
+    WHEN 'c' THEN pg_get_expr(conbin, conrelid, true)
+    WHEN 'n' THEN (SELECT quote_ident(attname) || ' IS NOT NULL' FROM pg_catalog.pg_attribute
+      WHERE attrelid = conrelid AND attnum = conkey[1]) END
+  FROM pg_catalog.pg_constraint k WHERE conrelid = to_regclass(:name) AND NOT convalidated"""
 
 
 class _Borrowed:
@@ -49,10 +55,20 @@ def constraints_of(session: Session, table: Table) -> dict[str, Any]:
         }
     if session.engine == "mariadb":
         checks.update(session.fetch(about(session, _MARIADB_CHECKS, table.schema, [table.name])))
+    unproven: dict[str | None, dict[str, bool]] = {}
+    if session.engine == "postgresql":
+        named = {"name": session.quote(table.schema, table.name)}
+        for name, ignored, sql in session.fetch(_POSTGRESQL_UNPROVEN, named):
+            unproven[name] = {"enforced" if ignored else "validated": False}
+            if sql:
+                checks = {check for check in checks if check[0] != name} | {(name, sql)}
     return {
         "primary_key": primary_key,
-        "foreign_keys": foreign_keys,
-        "checks": [{"name": name, "sql": sql} for name, sql in sorted(checks, key=str)],
+        "foreign_keys": [key | unproven.get(key["name"], {}) for key in foreign_keys],
+        "checks": [
+            {"name": name, "sql": sql} | unproven.get(name, {})
+            for name, sql in sorted(checks, key=str)
+        ],
     }
 
 

@@ -143,6 +143,11 @@ def test_constraints_that_are_not_enforced_are_not_relied_on(project, database_s
     assert "cascades" not in fixes.first("DELETE FROM a WHERE id = 1")
     assert fixes.round_trip("DELETE FROM a WHERE id = 1", "a", "b")["undo"]["possible"] is True
     assert "no primary key" in fixes.preview("DELETE FROM b WHERE a = 1")["undo"]["reason"]
+    database.run("ALTER TABLE b ADD CHECK (a > 1) NOT ENFORCED")
+    described = project.call("db", "describe", "b").stdout
+    assert (described.count('"enforced":false'), described.count('"validated":false')) == (2, 1)
+    assert "a > 1" in described
+    assert '"nullable":false' not in described
     database.drop()
 
 
