@@ -30,6 +30,7 @@ from opscli.principal import Principal
 
 VERSION = "1"
 VERSION_HEADER, ID_HEADER, KEY_HEADER = "opscli-protocol", "opscli-call", "opscli-key"
+CLAIM_HEADER = "opscli-claimed"  # not in the body, so that limits apply before that is read
 OUT, ERR, DATA, BEAT, WRITING = b"1", b"2", b"b", b"h", b"w"
 
 # How the server says that it ran nothing or, with 409, that it cannot tell.
@@ -58,7 +59,6 @@ class Call(msgspec.Struct, frozen=True, kw_only=True):
     terminals: tuple[int, int, int] = (0, 0, 0)
     stdin: str | None = None  # read ahead, which saves a round trip
     utc_offset: Annotated[int, msgspec.Meta(gt=-86400, lt=86400)] = 0  # in seconds
-    claimed: Literal["agent", "ci"] | None = None
     interface: Literal["cli", "mcp"] = "cli"
     prompt: Prompt = "passed"
 

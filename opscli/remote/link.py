@@ -36,10 +36,13 @@ class _Envelope(msgspec.Struct):
 
 
 class Link:
-    def __init__(self, server: str, environ: Mapping[str, str], call: Call) -> None:
+    def __init__(
+        self, server: str, environ: Mapping[str, str], call: Call, claimed: str | None
+    ) -> None:
         self._server = server
         self._environ = environ
         self._call = call
+        self._claim = {frames.CLAIM_HEADER: claimed} if claimed else {}
         route = [(name, value) for name, value in environ.items() if _shapes_route(name)]
         self._http = _client(server, tuple(sorted(route)))
         self._id: str | None = None
@@ -112,14 +115,13 @@ class Link:
         return self._may_have_written
 
     def _start(self, token: str) -> httpx2.Response:
-        headers = {"authorization": f"Bearer {token}"}
+        headers = {"authorization": f"Bearer {token}", **self._claim}
         body = msgspec.msgpack.encode(self._call)
         if len(body) > frames.CALL_BYTES:
             raise _too_large()
         if not self._call.writes:
             return self._post_again_if_dropped("/calls", headers, body)
-        claim = msgspec.msgpack.encode(Call(argv=[], claimed=self._call.claimed))
-        ticket = self._post_again_if_dropped("/tickets", headers, claim)
+        ticket = self._post_again_if_dropped("/tickets", headers, b"")
         with closing(ticket), suppress(httpx2.HTTPError):
             ticket.read()  # so that its connection carries the write
         self._may_have_written = True

@@ -14,7 +14,15 @@ from opscli.broker.errands import store_export
 from opscli.broker.failures import failure_fields, failure_from
 from opscli.broker.frames import Call
 from opscli.caller import Caller
-from opscli.errors import Failed, Interrupted, Invalid, OpsError, OutcomeUnknown, Unreachable
+from opscli.errors import (
+    BadCredentials,
+    Failed,
+    Interrupted,
+    Invalid,
+    OpsError,
+    OutcomeUnknown,
+    Unreachable,
+)
 from opscli.output.formats import width_of, write_bytes
 from opscli.remote.link import Link
 from opscli.safety.limits import STATEMENT_BYTES
@@ -61,11 +69,11 @@ class _Relay:
             terminals=(stdin, stdout, stderr),
             stdin=self._read_ahead(),
             utc_offset=time.localtime().tm_gmtoff,
-            claimed="agent" if over_mcp else caller.principal.claimed,
             interface="mcp" if over_mcp else "cli",
             prompt=caller.prompt,
         )
-        self.link = Link(server, caller.environ, call)
+        claimed = "agent" if over_mcp else caller.principal.claimed
+        self.link = Link(server, caller.environ, call, claimed)
 
     def attend(self) -> int:
         while True:
@@ -83,7 +91,7 @@ class _Relay:
         if kind == wire.EXIT:
             return int(body)
         if kind == wire.FAILURE:
-            raise failure_from(body.split(b"\0"), OutcomeUnknown, Unreachable)
+            raise failure_from(body.split(b"\0"), BadCredentials, OutcomeUnknown, Unreachable)
         if kind == frames.OUT:
             self._print(body)
         elif kind == frames.ERR and not (self._output_error and self.link.interrupts):
@@ -185,8 +193,9 @@ class _Relay:
         return content
 
     def _require_named(self, *wanted: str | None) -> None:
-        named = {None, *self._argv, *(word.partition("=")[2] for word in self._argv if "=" in word)}
-        if not named.issuperset(wanted):
+        named = {word.partition("=")[2] if word[:2] == "--" else word for word in self._argv}
+        given = {each for each in wanted if each is not None}
+        if not given or "" in given or not given <= named:
             raise Invalid(
                 "unreadable_file",
                 "The team server asked for a file that this command does not name.",

@@ -77,7 +77,9 @@ def _require_owner(request: Request, caller: Caller) -> None:
         raise Refused(
             "owner_only",
             f"Only the {place}'s own account may run {' '.join(command.words)}.",
-            f"Ask whoever runs the {place}.",
+            "Its owner runs that on the server's machine, with OPSCLI_BROKER=off."
+            if on_team
+            else "Ask whoever runs the broker.",
         )
 
 

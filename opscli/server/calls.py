@@ -2,8 +2,7 @@
 
 import secrets
 import time
-from collections.abc import Awaitable, Callable
-from contextlib import ExitStack, closing
+from contextlib import closing
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -17,14 +16,14 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 from opscli.broker import frames, wire
 from opscli.broker.failures import failure_fields
 from opscli.broker.frames import Call, Order
+from opscli.claims import CLAIMS
 from opscli.errors import Invalid, OpsError, OutcomeUnknown
 from opscli.principal import Principal
 from opscli.safety.audit import new_id
 from opscli.server.entrance import Entrance, address_of, bearer_of, body_of
-from opscli.server.jobs import Job
+from opscli.server.jobs import MOST_INTERRUPTS, Job
 
 TICKET_SECONDS = 90.0
-_MOST_INTERRUPTS = 3
 
 
 @dataclass(frozen=True)
@@ -53,13 +52,13 @@ class Calls:
         post = partial(Route, methods=["POST"])
         return [
             post("/calls", self._call, max_body_size=frames.CALL_BYTES),
-            post("/tickets", self._ticket, max_body_size=1000),
+            post("/tickets", self._ticket, max_body_size=0),
             post("/calls/input", self._input, max_body_size=frames.PIECE_BYTES),
             post("/calls/pulse", self._pulse, max_body_size=0),
         ]
 
     async def _ticket(self, request: Request) -> Response:
-        principal, _ = await self._admit(request)
+        principal = await self._admit(request)
         self._entrance.quotas.count(principal)
         now = time.monotonic()
         self._tickets = {key: each for key, each in self._tickets.items() if each.expires > now}
@@ -75,15 +74,27 @@ class Calls:
             raise OutcomeUnknown(
                 "ticket_spent", "This write has been sent before, or too late.", "opscli audit list"
             )
-        principal, call = await self._admit(request)
-        if call.writes != bool(ticket) or (ticket and ticket.owner != principal.key):
-            raise _malformed()
+        principal = await self._admit(request)
         if not ticket:
             self._entrance.quotas.count(principal)
-        order = Order(ticket.call_id if ticket else new_id(), principal, address_of(request), call)
-        return partial(self._attend, order, key or secrets.token_urlsafe(24))
+        elif ticket.owner != principal.key:
+            raise _malformed()
 
-    async def _admit(self, request: Request) -> tuple[Principal, Call]:
+        async def respond(_scope: Scope, receive: Receive, send: Send) -> None:
+            with self._entrance.quotas.place(principal):
+                call = _decoded(await body_of(request))
+                if call.writes != bool(ticket):
+                    raise _malformed()
+                call_id = ticket.call_id if ticket else new_id()
+                order = Order(call_id, principal, address_of(request), call)
+                last = await self._attend(order, key or secrets.token_urlsafe(24), receive, send)
+            # The place is free by now, so that the caller's next call finds it.
+            with anyio.move_on_after(frames.ABSENT_SECONDS):
+                await send({"type": "http.response.body", "body": last})
+
+        return respond
+
+    async def _admit(self, request: Request) -> Principal:
         principal = await self._entrance.principal(request)
         if request.headers.get(frames.VERSION_HEADER) != frames.VERSION:
             raise Invalid(
@@ -91,57 +102,39 @@ class Calls:
                 "The team server speaks another version of the protocol.",
                 "Use the opscli that the server runs.",
             )
-        try:
-            call = msgspec.msgpack.decode(await body_of(request), type=Call)
-        except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
-            raise _malformed() from None
-        return replace(principal, claimed=call.claimed), call
+        said = request.headers.get(frames.CLAIM_HEADER)
+        return replace(principal, claimed=next((each for each in CLAIMS if each == said), None))
 
-    async def _attend(
-        self, order: Order, key: str, _scope: Scope, receive: Receive, send: Send
-    ) -> None:
-        with ExitStack() as held:
-            held.enter_context(self._entrance.quotas.place(order.principal))
-            job = held.enter_context(closing(Job(self._entrance.door, order)))
+    async def _attend(self, order: Order, key: str, receive: Receive, send: Send) -> bytes:
+        """Streams all but the last message, which it returns. There is none if the caller left."""
+        headers = [(name.encode(), text.encode()) for name, text in _headers(order.id, key).items()]
+        last = b""
+        with closing(Job(self._entrance.door, order)) as job:
             self._running[key] = running = _Running(job, time.monotonic())
-            held.callback(self._running.pop, key)
-            headers = Response(headers=_headers(order.id, key)).raw_headers
-            headers = [each for each in headers if each[0] != b"content-length"]
-            await send({"type": "http.response.start", "status": 200, "headers": headers})
-            last = b""
-            async with anyio.create_task_group() as tasks:
-
-                async def until(ended: Callable[[], Awaitable[None]]) -> None:
-                    await ended()
-                    tasks.cancel_scope.cancel()
-
-                tasks.start_soon(until, partial(_disconnected, receive))
-                tasks.start_soon(until, partial(self._absent, running))
-                last = await _stream(job, send)
-                tasks.cancel_scope.cancel()
-        # The place is free by now, so that the caller's next call finds it.
-        with anyio.move_on_after(frames.ABSENT_SECONDS):
-            await send({"type": "http.response.body", "body": last})
+            try:
+                await send({"type": "http.response.start", "status": 200, "headers": headers})
+                gone = partial(_disconnected, receive), partial(self._absent, running)
+                async with self._entrance.overseeing(job, *gone):
+                    last = await _stream(job, send)
+            finally:
+                del self._running[key]
+        return last
 
     async def _absent(self, running: _Running) -> None:
         """Returns once the caller no longer says that it is there: a dead link closes nothing."""
-        job, entrance = running.job, self._entrance
         while time.monotonic() - running.heard < frames.ABSENT_SECONDS:
-            await anyio.sleep(frames.BEAT_SECONDS)
-            if await entrance.must_end(job.order.principal) and not job.writing:
-                if job.interrupts >= _MOST_INTERRUPTS:
-                    return
-                job.interrupt()
-            if entrance.stopping_since is not None:  # no pulse can come in any more
+            await anyio.sleep(1)
+            if self._entrance.stopping_since is not None:  # no pulse can come in any more
                 running.heard = time.monotonic()
 
     async def _input(self, request: Request) -> Response:
-        running, offset = self._of(request), _number(request, "offset")
-        piece = await body_of(request)
-        if offset != running.received or running.receiving:
+        running = self._of(request)
+        if _number(request, "offset") != running.received or running.receiving:
             raise _malformed()
-        running.received, running.receiving = offset + len(piece), True
+        running.receiving = True
         try:
+            piece = await body_of(request)
+            running.received += len(piece)
             await running.job.answer(piece)
         finally:
             running.receiving = False
@@ -149,7 +142,7 @@ class Calls:
 
     async def _pulse(self, request: Request) -> Response:
         job = self._of(request).job
-        if job.interrupts < min(_number(request, "interrupts"), _MOST_INTERRUPTS):
+        if job.interrupts < min(_number(request, "interrupts"), MOST_INTERRUPTS):
             job.interrupt()
         return Response(status_code=204)
 
@@ -186,6 +179,13 @@ def _headers(call_id: str, key: str) -> dict[str, str]:
         "cache-control": "no-store, no-transform",
         "x-accel-buffering": "no",  # or nginx would hold back progress and prompts
     }
+
+
+def _decoded(body: bytes) -> Call:
+    try:
+        return msgspec.msgpack.decode(body, type=Call)
+    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
+        raise _malformed() from None
 
 
 def _number(request: Request, name: str) -> int:

@@ -3,7 +3,10 @@
 import logging
 import math
 import socket
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass, field
+from functools import partial
 
 import anyio
 from starlette.exceptions import HTTPException
@@ -15,6 +18,7 @@ from opscli.broker import frames
 from opscli.errors import BadCredentials, LimitReached, OpsError, Refused, Unreachable
 from opscli.principal import Principal
 from opscli.rate import Rate
+from opscli.server.jobs import MOST_INTERRUPTS, Job
 from opscli.server.quotas import Quotas
 from opscli.team.identity import Identity
 
@@ -65,15 +69,44 @@ class Entrance:
             f"opscli --write login {self.url}",
         )
 
-    async def must_end(self, principal: Principal) -> bool:
-        """Whether a running call of theirs is to be interrupted, unless its write has begun."""
+    @asynccontextmanager
+    async def overseeing(
+        self, job: Job, *caller_gone: Callable[[], Awaitable[None]]
+    ) -> AsyncIterator[None]:
+        """Ends the block early if one of `caller_gone` returns, or `job` must end and will not."""
+        async with anyio.create_task_group() as tasks:
+
+            async def until(ended: Callable[[], Awaitable[None]]) -> None:
+                await ended()
+                tasks.cancel_scope.cancel()
+
+            tasks.start_soon(until, partial(self._oversee, job))
+            for each in caller_gone:
+                tasks.start_soon(until, each)
+            try:
+                yield
+            finally:
+                tasks.cancel_scope.cancel()
+
+    async def _oversee(self, job: Job) -> None:
+        while True:
+            await anyio.sleep(frames.BEAT_SECONDS)
+            reason = await self._reason_to_end(job.order.principal)
+            if reason and not job.writing:
+                if job.interrupts >= MOST_INTERRUPTS:
+                    return
+                job.interrupt(reason)
+
+    async def _reason_to_end(self, principal: Principal) -> OpsError | None:
         since = self.stopping_since
-        overdue = since is not None and anyio.current_time() > since + STOP_SECONDS
-        try:
-            still_admitted = self.identity.still_admitted
-            return overdue or not await anyio.to_thread.run_sync(still_admitted, principal)
-        except OpsError:  # it cannot be told, and the call was admitted a moment ago
-            return False
+        if since is not None and anyio.current_time() > since + STOP_SECONDS:
+            message = "The team server is stopping, and ended this call. Nothing changed."
+            return Unreachable("broker_stopping", message, "Run it again once it is back.")
+        with suppress(OpsError):  # it cannot be told, and the call was admitted a moment ago
+            if not await anyio.to_thread.run_sync(self.identity.still_admitted, principal):
+                message = f"{principal.name} was shut out during this call. Nothing changed."
+                return BadCredentials("revoked", message, "Ask whoever runs the server.")
+        return None
 
     def refusal(self, error: OpsError) -> Response:
         status = frames.STATUSES.get(type(error), 503)

@@ -10,10 +10,11 @@ import msgspec
 
 from opscli.broker import frames, wire
 from opscli.broker.failures import lost
-from opscli.errors import LimitReached, Unreachable
+from opscli.errors import Interrupted, LimitReached, OpsError, Unreachable
 
 _START_SECONDS = 25.0  # a supervisor may still be loading
 _TRIES = 5
+MOST_INTERRUPTS = 3
 
 
 class Job:
@@ -28,6 +29,9 @@ class Job:
         self._answers: socket.socket | None = None
         self._pending = bytearray()
         self._tries = 0
+        self._asked = False
+        self._reason: OpsError | None = None
+        self._held_back = bytearray()
 
     async def next_message(self) -> tuple[bytes, bytes]:
         """The worker's, or a BEAT if it has none for a while. Raises if it has given no EXIT."""
@@ -39,16 +43,30 @@ class Job:
                     kind, body = await self._receive(worker)
             except OSError as error:
                 raise lost(self.order.call.writes, self.order.id) from error
-            if kind != wire.DECLINED:  # as after an upgrade; nothing ran
-                self.writing = self.writing or kind == frames.WRITING
+            self.writing = self.writing or kind == frames.WRITING
+            self._asked = self._asked or kind == wire.ERRAND
+            if kind == wire.DECLINED:  # as after an upgrade; nothing ran
+                self.close()
+            elif self._reason is None or kind not in (frames.ERR, wire.EXIT):
                 return kind, body
-            self.close()
+            elif kind == frames.ERR:
+                self._held_back += wire.packed(kind, body)
+            elif int(body) == Interrupted.exit_code and not self.writing:
+                raise self._reason
+            else:  # it ended in its own way after all
+                self._pending, self._reason = self._held_back + wire.packed(kind, body), None
 
-    def interrupt(self) -> None:
+    def interrupt(self, reason: OpsError | None = None) -> None:
+        """The server's `reason` takes the place of the worker's own word, which is Ctrl-C."""
         self.interrupts += 1
+        self._reason = reason or self._reason
         self._signal()
 
     async def answer(self, piece: bytes) -> None:
+        if self._asked:  # so that no byte of the caller's can land inside the order
+            await self._feed(piece)
+
+    async def _feed(self, piece: bytes) -> None:
         if self._answers:
             with suppress(OSError, anyio.ClosedResourceError):  # it has ended, and says so
                 await _send(self._answers, piece)
@@ -99,7 +117,7 @@ class Job:
             wire.send(worker, wire.REQUEST, descriptors=(theirs.fileno(),))
         self._signal()
         self._answers.setblocking(False)
-        await self.answer(wire.packed(wire.REQUEST, msgspec.msgpack.encode(self.order)))
+        await self._feed(wire.packed(wire.REQUEST, msgspec.msgpack.encode(self.order)))
         return worker
 
     async def _receive(self, worker: socket.socket) -> tuple[bytes, bytes]:

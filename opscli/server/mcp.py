@@ -5,7 +5,6 @@ from contextlib import closing
 from dataclasses import dataclass, replace
 from typing import cast
 
-import anyio
 import msgspec
 from mcp.server.streamable_http_manager import StreamableHTTPSessionManager
 from starlette.requests import Request
@@ -17,7 +16,7 @@ from opscli.agents.mcp.stdio import MESSAGE_BYTES
 from opscli.agents.mcp.tools import Tool, tools_of
 from opscli.agents.rights import write_decisions, write_verbs
 from opscli.broker import frames, wire
-from opscli.broker.failures import failure_fields
+from opscli.broker.failures import failure_fields, lost
 from opscli.broker.frames import Call, Order
 from opscli.caller import Prompt
 from opscli.errors import Invalid, OpsError
@@ -76,26 +75,10 @@ class McpEndpoint(Handlers):
             error = Invalid("too_large", "The arguments are too large.", "Send less at a time.")
             return True, error_text(error)
         order = Order(new_id(), asker.principal, asker.address, call)
-        try:
-            with closing(Job(self._entrance.door, order)) as job:
-                return await self._collect(job)
-        except OpsError as error:
-            return True, error_text(error)
-
-    async def _collect(self, job: Job) -> tuple[bool, str]:
-        printed, checked = bytearray(), anyio.current_time()
-        while True:
-            kind, body = await job.next_message()
-            if kind == wire.EXIT:
-                return int(body) != 0, printed.decode(errors="replace").rstrip("\n")
-            if kind in (frames.OUT, frames.ERR):
-                printed += body
-            elif kind == wire.ERRAND:
-                await job.answer(wire.packed(wire.FAILURE, *failure_fields(Invalid(*_NO_FILES))))
-            if anyio.current_time() > checked + frames.BEAT_SECONDS:
-                checked = anyio.current_time()
-                if await self._entrance.must_end(job.order.principal) and not job.writing:
-                    job.interrupt()
+        with closing(Job(self._entrance.door, order)) as job:
+            async with self._entrance.overseeing(job):
+                return await _collect(job)
+        return True, error_text(lost(call.writes, order.id))
 
     def _writable(self, principal: Principal) -> set[str]:
         """The commands that some environment's policy does not wholly deny them."""
@@ -114,3 +97,18 @@ class McpEndpoint(Handlers):
 
 def _asker(context: Context) -> _Asker:
     return cast(_Asker, cast(Request, context.request).state.asker)
+
+
+async def _collect(job: Job) -> tuple[bool, str]:
+    printed = bytearray()
+    while True:
+        try:
+            kind, body = await job.next_message()
+        except OpsError as error:
+            return True, error_text(error)
+        if kind == wire.EXIT:
+            return int(body) != 0, printed.decode(errors="replace").rstrip("\n")
+        if kind in (frames.OUT, frames.ERR):
+            printed += body
+        elif kind == wire.ERRAND:
+            await job.answer(wire.packed(wire.FAILURE, *failure_fields(Invalid(*_NO_FILES))))

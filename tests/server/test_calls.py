@@ -122,7 +122,8 @@ def test_a_silent_link_stops_a_read_and_a_live_one_does_not(shop):
     assert ended(process).code == 6
     assert shop.database.is_running("still_wanted")
     shop.server.project.call("--write", "team", "revoke", "bob")
-    assert ended(patient).code == 130
+    revoked = ended(patient)
+    assert (revoked.code, json.loads(revoked.stderr)["error"]["code"]) == (4, "revoked")
     shop.await_stopped("still_wanted")
 
 
@@ -211,3 +212,10 @@ def test_a_clock_time_is_on_the_callers_clock(shop):
 def test_broker_status_names_the_server(shop):
     data = shop.member("ann").call("broker", "status").data
     assert (data["mode"], data["server"]) == ("team", shop.server.url)
+
+
+def test_agent_check_reads_the_laptops_settings(shop):
+    laptop = shop.member("ann")
+    laptop.write(".claude/settings.json", '{"permissions": {"allow": ["Bash(opscli *)"]}}')
+    findings = laptop.call("agent", "check").data["findings"]
+    assert any("Bash(opscli *)" in each["subject"] for each in findings)

@@ -99,3 +99,9 @@ def test_without_a_token_it_points_to_the_discovery_document(shop):
     metadata = f'resource_metadata="{shop.server.url}/.well-known/oauth-protected-resource/mcp"'
     assert response.status_code == 401
     assert metadata in response.headers["www-authenticate"]
+
+
+def test_an_export_has_nowhere_to_go_and_is_not_left_behind(shop):
+    said = drive(shop, shop.token("bot"), lambda c: call(c, "db", verb="export", sql="SELECT 1"))
+    assert said["error"]["code"] == "no_client"
+    assert not list(shop.server.project.state.rglob("*.csv"))

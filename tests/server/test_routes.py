@@ -69,7 +69,7 @@ def walk(shop, http, request, credentials):
     read = {"name": "db", "arguments": {"verb": "query", "sql": "SELECT * FROM marks"}}
     bodies = {
         "/calls": call_of("db", "query", "SELECT * FROM marks"),
-        "/tickets": call_of(),
+        "/tickets": b"",
         "/calls/pulse": b"",
         "/mcp": msgspec.json.encode(
             {"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": read}
@@ -140,14 +140,14 @@ def test_healthz_says_only_that_it_is_up(http):
 def test_a_write_that_a_proxy_sends_again_runs_once(shop, http):
     token, write = bearer(shop.token("ann")), call_of(*shop.insert(1))
     assert http.post("/calls", headers=token, content=write).status_code == 400
-    ticket = http.post("/tickets", headers=token, content=call_of()).headers[frames.KEY_HEADER]
+    ticket = http.post("/tickets", headers=token).headers[frames.KEY_HEADER]
     headers = token | {frames.KEY_HEADER: ticket}
     statuses = [http.post("/calls", headers=headers, content=write).status_code for _ in range(2)]
     assert (statuses, shop.marks(1)) == ([200, 409], 1)
 
 
 def test_a_ticket_is_its_owners_alone(shop, http):
-    ticket = http.post("/tickets", headers=bearer(shop.token("ann")), content=call_of())
+    ticket = http.post("/tickets", headers=bearer(shop.token("ann")))
     headers = bearer(shop.token("bob")) | {frames.KEY_HEADER: ticket.headers[frames.KEY_HEADER]}
     response = http.post("/calls", headers=headers, content=call_of(*shop.insert(2)))
     assert (response.status_code, shop.marks(2)) == (400, 0)
@@ -176,7 +176,7 @@ def test_another_version_of_the_protocol_is_told_so(shop, http):
     assert response.json()["error"]["code"] == "broker_version"
 
 
-@pytest.mark.parametrize("path", ["/calls", "/tickets", "/mcp"])
+@pytest.mark.parametrize("path", ["/calls", "/mcp"])
 def test_every_body_has_a_size(shop, http, path):
     headers = bearer(shop.token("ann")) | {"content-type": "application/json"}
     assert http.post(path, headers=headers, content=bytes(8_000_001)).status_code == 413

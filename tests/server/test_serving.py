@@ -148,7 +148,7 @@ def test_a_stop_interrupts_a_long_read_and_waits_for_a_write(own_shop):
     reading = own_shop.start_slow_read(laptop, "long_read")
     writing = own_shop.start_held_write(laptop, 1)
     server.process.terminate()
-    assert ended(reading).code == 130
+    assert ended(reading).error["code"] == "broker_stopping"
     assert laptop.call(*READ).code == 6
     own_shop.release()
     assert (ended(writing).code, own_shop.marks(1)) == (0, 1)
