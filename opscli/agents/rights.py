@@ -125,6 +125,7 @@ def _describe(access: ReadAccess, env: Environment) -> dict[str, Any]:
         "policy": env.policy,
         "databases": {name: database.engine for name, database in env.databases.items()},
         "hosts": list(env.hosts),
+        "cluster": env.cluster and f"{env.cluster.context}, namespace {env.cluster.namespace}",
         "services": list(env.services),
         "checks": list(env.checks),
         "actions": list(env.actions),

@@ -119,7 +119,7 @@ class _Inquiry:
             overdue = gone_by is not None and gone_by.timestamp() < time.time()
             return self._node_down(pod) if overdue else None
         scheduled = pod.status.condition("PodScheduled")
-        if scheduled.status == "False":
+        if scheduled.status == "False" and not pod.status.every_container:
             why = scheduled.message.partition(" preemption:")[0].partition(" no new claims")[0]
             return Cause("unschedulable", f"cannot be scheduled: {why or scheduled.reason}")
         if pod.status.phase == "Failed" and pod.status.reason:

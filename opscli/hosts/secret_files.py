@@ -46,7 +46,7 @@ def secret_files(access: ReadAccess, host: Host) -> list[str]:
         return []
     here = {name for name, each in access.env.services.items() if each.role in host.roles}
     paths = []
-    for owner in access.project.inventory.services.values():
+    for owner in access.project.inventory.services_in(access.env.name).values():
         if (deploy := owner.deploy) and here & {owner.name, *deploy.companions}:
             shared = [each for each in deploy.shared if _SETTINGS_FILE.fullmatch(basename(each))]
             names = [f"shared/{each}" for each in shared]

@@ -5,6 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from tests.support.relay import Relay
 from tests.support.waiting import eventually
 
 KINDS = ("deployment", "statefulset", "daemonset")
@@ -223,3 +224,16 @@ def test_needs_reach_from_a_host_into_the_cluster(project, cluster):
     assert project.call("health").data["root_causes"] == ["api"]
     assert write(project, "start api --with-dependents").data["counts"] == {"done": 2}
     assert (replicas(cluster), (project.root / "up").exists()) == (2, True)
+
+
+def test_a_cut_link_does_not_end_the_watch(project, cluster):
+    cluster.run("api", "shop:held", replicas=0)
+    config = cluster.plane.kubeconfig_of("guest")
+    with Relay(cluster.plane.port) as link, ThreadPoolExecutor() as background:
+        project.write("kube", config.read_text().replace(f":{cluster.plane.port}", f":{link.port}"))
+        project.configure(cluster.inventory("api").replace(str(config), "kube"))
+        scaling = background.submit(write, project, "scale api 1")
+        eventually(lambda: cluster.pods("api") and "pods" in [x[2] for x in cluster.requests()])
+        link.cut()
+        cluster.node.release(cluster.name)
+        assert scaling.result().data["counts"] == {"done": 1}

@@ -78,6 +78,7 @@ def cases(plane, pem, proxy):
     pair = {"client-certificate": "reader.crt", "client-key": "reader.key"}
     pair_data = {f"{key}-data": encoded(pem[name]) for key, name in pair.items()}
     issued = {"clientCertificateData": pem["reader.crt"], "clientKeyData": pem["reader.key"]}
+    signed_in = {"idp-issuer-url": plane.url, "client-id": "kubectl", "id-token": plane.id_token}
     no_ca = {"certificate-authority-data": None}
     dead = f"127.0.0.1:{unused_port()}"
     proxied = {
@@ -130,6 +131,7 @@ def cases(plane, pem, proxy):
         "a plugin that needs a terminal": ({}, plugin(reader, interactiveMode="Always"), False),
         "a missing plugin": ({}, plugin(reader, command="no-such-plugin"), False),
         "a token, which wins over a plugin": ({}, guest | plugin(reader), False),
+        "an ID token": ({}, {"auth-provider": {"name": "oidc", "config": signed_in}}, True),
         "a dropped provider": ({}, {"auth-provider": {"name": "gcp"}}, False),
     }
 
@@ -189,6 +191,19 @@ def test_a_plugin_is_told_what_kubectl_tells_it(project, cluster, kube):
     assert project.call("services", "status").code == 0
     theirs, ours = map(json.loads, (kube.parent / "runs").read_text().splitlines())
     assert ours == theirs
+
+
+def test_a_plugin_runs_again_once_its_token_has_expired_or_is_refused(project, cluster, kube):
+    expired = {
+        "token": cluster.plane.tokens["reader"],
+        "expirationTimestamp": "2001-01-01T00:00:00Z",
+    }
+    for status in (expired, {"token": "revoked"}):
+        (kube / "config").write_text(kubeconfig(cluster.plane, plugin(status)))
+        (runs := kube.parent / "runs").write_text("")
+        reply = project.call("health")
+        assert ("stopped" in reply.stdout) is (status is expired)
+        assert len(runs.read_text().splitlines()) == 2
 
 
 def test_of_several_files_the_first_wins(project, cluster, kube):

@@ -48,6 +48,9 @@ class ControlPlane:
         self.url = f"https://127.0.0.1:{self.port}"
         self.ca, self.key = self.folder / "tls.crt", self.folder / "tls.key"
         self.tokens = {user: secrets.token_hex(16) for user in USERS}
+        # The reader's too. kubectl looks inside an ID token for its expiry.
+        claims = base64.urlsafe_b64encode(b'{"exp": 4000000000}').decode().rstrip("=")
+        self.id_token = f"e30.{claims}.{secrets.token_hex(8)}"
         self.audit_log = self.folder / "audit.log"
         self._processes = []
 
@@ -116,6 +119,7 @@ class ControlPlane:
         )
         self.openssl("ecparam -name prime256v1 -genkey -noout -out accounts.key")
         rows = [f"{self.tokens[user]},{user},{user},{group}\n" for user, group in USERS.items()]
+        rows.append(f"{self.id_token},reader,reader\n")
         (self.folder / "tokens.csv").write_text("".join(rows).replace(",\n", "\n"))
         (self.folder / "audit.json").write_text(json.dumps(AUDIT_POLICY))
         for user in USERS:

@@ -94,7 +94,14 @@ def changing(
     yield partial(_run, client, change)
 
 
-def prove(client: Writer, service: Service, changed: Workload, *, settle: bool = True) -> Verdict:
+def prove(
+    client: Writer,
+    service: Service,
+    changed: Workload,
+    *,
+    settle: bool = True,
+    replaces: bool = True,
+) -> Verdict:
     """Waits until its pods are ready and its checks pass, and then for `settle`."""
     access = client.access
     probes = check_probes(access, service, None)
@@ -104,7 +111,7 @@ def prove(client: Writer, service: Service, changed: Workload, *, settle: bool =
         return "; ".join(f"{each.check}: {each.detail}" for each in failing[:3])
 
     learn_all(access)
-    return await_ready(client, service, changed, failing_checks, settle=settle)
+    return await_ready(client, service, changed, failing_checks, settle=settle, replaces=replaces)
 
 
 def _planned(client: Writer, step: ServiceStep, change: Change) -> tuple[Workload, Patch]:
@@ -151,7 +158,11 @@ def _run(client: Writer, change: Change, step: ServiceStep) -> Outcome:
             verdict = await_stopped(client, step.service, workload)
         else:
             verdict = prove(
-                client, step.service, workload, settle=touched or not workload.rolled_out
+                client,
+                step.service,
+                workload,
+                settle=touched or not workload.rolled_out,
+                replaces=change.verb == "restart",
             )
     except Interrupted as error:
         return Outcome("unknown", error.message, touched)
