@@ -408,7 +408,9 @@ class QueryFlow(ABC):
         elif code.may_be_name(at):
             aliases, end = {self.name(last)}, last + 1
             if code.key(end) == "(":
-                secret = self.secret_in(code.span(end), scope) or secret_of(self.read(at, last))
+                secret = self.secret_in(code.span(end), scope)
+                if scope.engine == "sqlite":  # a virtual table can be called
+                    secret = secret or secret_of(self.read(at, last))
                 fields = (Field("*", secret),) if secret else self._called(code, last) or (UNKNOWN,)
                 end = code.after(end)
             else:

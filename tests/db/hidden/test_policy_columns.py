@@ -332,6 +332,7 @@ def test_running_statements_show_without_their_literals(query, database, engine)
     other.cursor().execute(f"SELECT id FROM people WHERE secret = '{MARKER}1'")
     assert [sql for sql in lines_for(engine, STATEMENTS) if query(sql).code] == []
     if engine == "postgresql":
+        assert query("SELECT max(calls) FROM pg_stat_statements").data["rows"][0][0] > 0
         shown = query("SELECT pid, a.query FROM pg_stat_activity a").stdout
         assert "WHERE secret = '***'" in shown
         for item in ("query AS q", "left(query, 48)", "substr(a.query, 1, 99) AS q"):
