@@ -21,7 +21,7 @@ _CLAUSES = {*_QUERIES, "from", "where", "set", "on", "join", "using", "group", "
 _CLAUSES |= {"limit", "offset", "returning", "union", "update", "when", "valid"}
 _NOT_FUNCTIONS = {"not", "in", "as", "exists", "then", "else"}
 _DEFINITIONS = {"create", "alter", "grant"}
-_UNTRACEABLE = {"call", "execute", "set", "do", "prepare"}
+_UNTRACEABLE = {"call", "execute", "do", "prepare"}
 # Functions whose arguments name a setting or a key, and then give its value.
 _TAKE_KEYS = ("json", "set_config")
 _DEEPEST = 50
@@ -105,7 +105,9 @@ def _marked(tokens: list[Token], hiding: Hiding) -> list[Token]:
         expecting |= token.word in _BEFORE_TABLE or (token.word == "," and in_from)
     secrecy_of = hiding.among(sorted(tables)[:100])
     floor = Secrecy.NONE
-    if code and code[0].word in _UNTRACEABLE and hiding.cautious and hiding.rules.hide:
+    opening = [token.word for token in code[:2]]
+    untraceable = opening == ["set", "@"] or not _UNTRACEABLE.isdisjoint(opening[:1])
+    if untraceable and hiding.cautious and hiding.rules.hide:
         floor = Secrecy.HIDDEN
     for before, token in pairwise([Token("word", "", 0), *code]):
         if before.word == "identified" and token.word in ("by", "with", "via"):

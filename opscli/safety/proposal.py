@@ -10,7 +10,7 @@ import msgspec
 from opscli.safety.access import ReadAccess, read_refusal
 from opscli.safety.command import Request
 from opscli.safety.plan import Explanation, Plan, Result, WritePlan
-from opscli.safety.recording import shown_values
+from opscli.safety.recording import declared_sql, shown_values
 from opscli.safety.redaction import without_url_passwords
 from opscli.safety.scrubbing import without_secrets
 from opscli.safety.spelling import command_line, spell
@@ -152,7 +152,12 @@ class Proposal:
             "steps": self._steps(),
             **{key: value for key, value in self.plan.details.items() if key != "affected"},
             # Last, so that these are still on the screen when the question is.
-            "arguments": shown_values(request, self.access.hiding.for_approver(), 2**31),
+            "arguments": shown_values(
+                request,
+                self.access.hiding.for_approver(),
+                2**31,
+                declared_sql(request, self.access),
+            ),
             **{key: value for key, value in self.plan.details.items() if key == "affected"},
             **({"reason": reason} if reason else {}),
         }

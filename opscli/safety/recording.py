@@ -98,14 +98,14 @@ class Recording:
             request, access = self._described
             hiding = replace(access.hiding, cautious=True) if access else None
             arguments = shown_values(
-                request, hiding, TEXT_CHARACTERS, _declared_sql(request, access)
+                request, hiding, TEXT_CHARACTERS, declared_sql(request, access)
             )
             facts = {"arguments": arguments} | facts
         log = AuditLog(self._location.state_folder("audit"))
         log.append(event, self.facts | facts, durable=durable)
 
 
-def _declared_sql(request: Request, access: ReadAccess | None) -> str:
+def declared_sql(request: Request, access: ReadAccess | None) -> str:
     """An action's, which its parameters go into."""
     if not (access and access.environment and request.command.target_kind == "action"):
         return ""
@@ -114,13 +114,13 @@ def _declared_sql(request: Request, access: ReadAccess | None) -> str:
 
 
 def shown_values(
-    request: Request, hiding: Hiding | None, most: int, declared_sql: str = ""
+    request: Request, hiding: Hiding | None, most: int, declared: str = ""
 ) -> dict[str, Any]:
     """The values that were given, without secrets. With no policy at hand, any may be one."""
     command = request.command
     statement = request.values.get(command.statement or "") or ""
     redacted = redact_sql(statement, hiding is None, hiding or Hiding())
-    filled = statement if request.values.get("param") else declared_sql
+    filled = statement if request.values.get("param") else declared
     secret_names = secret_placeholders(filled, hiding or Hiding())
     secrecy_of = (hiding or Hiding()).among(())
 

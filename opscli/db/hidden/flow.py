@@ -435,6 +435,7 @@ class QueryFlow(ABC):
 
     def _aliased(self, span: range, aliases: set[str], fields: Fields, scope: Scope) -> int:
         code, at = self.code, span.start
+        self._remember(fields)  # a clause, as OFFSET (…), can look like an alias with columns
         at += code.key(at) == "*"
         if code.key(at) == "PARTITION" and code.key(at + 1) == "(":
             at = code.after(at + 1)

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 
+from opscli.db.engines.transaction import Transaction
 from tests.db.hidden.test_policy_columns import MARKER, lines_for
 from tests.support.databases import SERVER_ENGINES
 
@@ -128,6 +129,9 @@ m SELECT * FROM information_schema.column_statistics
 a SELECT * FROM mysql.column_stats
 a SELECT table_name, max(min_value) FROM mysql.column_stats
 a SELECT * FROM users PROCEDURE ANALYSE()
+p SELECT word FROM frozen OFFSET (SELECT 0)
+p SELECT * FROM users, LATERAL unnest(ARRAY[password]) WITH ORDINALITY x (a, n)
+ma SELECT j.* FROM users, json_table(json_array(password), '$[*]' COLUMNS (p TEXT PATH '$')) j
 p SELECT password::int FROM users
 p SELECT password::regclass FROM users
 p SELECT * FROM pg_stats WHERE schemaname = 'public'
@@ -230,6 +234,16 @@ def test_writes_their_previews_and_their_undo_show_no_credential(call, database,
     assert "Bo" in call("db", "undo", "--dry-run", done.json["id"]).stdout
     twice = f"INSERT INTO users (id, api_token) VALUES (3, '{MARKER}2')"
     assert "api_token" in call("--write", "db", "query", "--env", "dev", twice).error["message"]
+
+
+@pytest.mark.parametrize("engine", SERVER_ENGINES)
+def test_a_read_of_tables_asks_the_catalog_once(call, project, monkeypatch):
+    project.environ["OPSCLI_BROKER"] = "off"  # the questions are counted in this process
+    asked = []
+    fetch = Transaction.fetch
+    monkeypatch.setattr(Transaction, "fetch", lambda *a, **k: asked.append(a[1]) or fetch(*a, **k))
+    reply = call("db", "query", "SELECT * FROM users u JOIN api_keys k ON k.id = u.id")
+    assert (reply.code, len(asked)) == (0, 1)
 
 
 def test_an_export_is_masked(call):
