@@ -285,8 +285,10 @@ def test_select_star_shows_hidden_columns_masked(query):
     assert query("SELECT * FROM notes").data["rows"] == [[1, 1, "plain"]]
 
 
-def test_reads_that_leave_hidden_columns_alone_run(query, engine):
+def test_reads_that_leave_hidden_columns_alone_run(query, database, engine):
     replies = {sql: query(sql) for sql in lines_for(engine, ALLOWED)}
+    if engine == "postgresql" and database.admin.info.server_version < 140000:
+        del replies["SELECT *, 1 select FROM people"]  # a keyword as a label needs AS there
     assert {sql: reply.stderr for sql, reply in replies.items() if reply.code} == {}
 
 
