@@ -25,9 +25,10 @@ class Identity:
     def __init__(self, access: WriteAccess, url: str) -> None:
         self.access = access
         self.url = url
-        # Apart, so that neither a slow issuer nor a flood of sign-ins holds up a token's check.
+        # Apart, so that neither a slow issuer nor a flood of sign-ins holds up those who are in.
         self._for_tokens = anyio.CapacityLimiter(8)
         self._for_issuers = anyio.CapacityLimiter(8)
+        self._for_sign_ins = anyio.CapacityLimiter(8)
         self._for_pages = anyio.CapacityLimiter(16)
         with self.store(write=True) as opened:
             store.set_server_url(opened, url)
@@ -46,8 +47,11 @@ class Identity:
     def team(self) -> Team:
         return self.project.inventory.team
 
-    async def in_thread(self, work: Callable[..., Value], *arguments: Any) -> Value:
-        return await anyio.to_thread.run_sync(work, *arguments, limiter=self._for_pages)
+    async def in_thread(
+        self, work: Callable[..., Value], *arguments: Any, public: bool = False
+    ) -> Value:
+        limiter = self._for_sign_ins if public else self._for_pages
+        return await anyio.to_thread.run_sync(work, *arguments, limiter=limiter)
 
     async def principal(self, bearer: str) -> Principal | None:
         """Whom a bearer token proves. An OpsError means that it cannot be told just now."""

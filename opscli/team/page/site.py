@@ -47,7 +47,7 @@ class Visit:
     @property
     def person(self) -> Principal:
         if self.signed_in is None:
-            raise BadCredentials("not_signed_in", "You are not signed in.", "Reload the page.")
+            raise _not_signed_in()
         return self.signed_in
 
     def body(self, kind: type[Body]) -> Body:
@@ -98,7 +98,7 @@ class Site:
                 if not (public or visit.signed_in):
                     query = urlencode({"next": request.url.path})
                     return RedirectResponse(f"{self._identity.url}/sign-in?{query}", 303)
-                return await self._identity.in_thread(handler, visit)
+                return await self._identity.in_thread(handler, visit, public=public)
             except OpsError as error:
                 return _as_page(error)
 
@@ -112,9 +112,9 @@ class Site:
                 message = f"Only a page of {self._identity.url} can do this."
                 raise Refused("wrong_origin", message, "Open it at that address.")
             visit = await self._visit(request)
-            if not public:
-                visit.person  # noqa: B018 - raises for a stranger
-            return await self._identity.in_thread(handler, visit)
+            if not (public or visit.signed_in):
+                raise _not_signed_in()
+            return await self._identity.in_thread(handler, visit, public=public)
 
         return self.route("POST", path, answer, stores=public, signs_in=public)
 
@@ -159,6 +159,10 @@ class Site:
         if session and person:
             _take(self._sessions, session)
         return Visit(identity, request, await request.body(), person)
+
+
+def _not_signed_in() -> BadCredentials:
+    return BadCredentials("not_signed_in", "You are not signed in.", "Reload the page.")
 
 
 def _take(rate: Rate, key: str) -> None:
