@@ -28,6 +28,8 @@ def write_decisions(
             judged[name] = [name]
         elif deploy := env.services[name].deploy:
             judged[name] = [name, *(each for each in deploy.companions if each in env.services)]
+        elif env.services[name].in_cluster:
+            judged[name] = [name]
     return {name: policy.decide_write(verb, names) for name, names in (judged or {"": []}).items()}
 
 

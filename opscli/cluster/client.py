@@ -121,8 +121,15 @@ class Reader:
         return self.shared_deadline or Deadline(self.access.limits.timeout)
 
     def get(self, kind: type[Kind], name: str) -> Kind | None:
+        return self._get(kind.resource, name, kind)
+
+    def manifest(self, kind: type[Object], name: str) -> dict[str, Any] | None:
+        """All of it, literal `env` values included: show none of it."""
+        return self._get(kind.resource, name, dict)
+
+    def _get(self, resource: str, name: str, kind: type[Decoded]) -> Decoded | None:
         try:
-            return self._decoded(self._request("GET", self.target(kind.resource, name)), kind)
+            return self._decoded(self._request("GET", self.target(resource, name)), kind)
         except Failed as error:
             if error.code != "not_found":
                 raise

@@ -6,10 +6,12 @@ import select
 import socket
 import ssl
 import threading
+import time
 import zlib
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
+from email.utils import mktime_tz, parsedate_tz
 from http.client import HTTPException, HTTPResponse
 from typing import cast
 
@@ -52,6 +54,13 @@ class Endpoint:
         self._issued: Issued | None = None
         self._tls: ssl.SSLContext | None = None
         self._closed = False
+        self._dated: tuple[str | None, float] = None, 0
+
+    def now(self) -> float:
+        """By the server's clock, to a second, as its last answer was dated."""
+        date, heard = self._dated
+        parts = parsedate_tz(date or "")
+        return time.time() + (mktime_tz(parts) - heard if parts else 0)
 
     def close(self) -> None:
         self._closed = True
@@ -130,6 +139,7 @@ class Endpoint:
                 if not (response.will_close or self._closed) and len(self._idle) < _KEPT:
                     self._idle.append(stream)
                     unless_kept.pop_all()
+        self._dated = response.getheader("Date"), time.time()
         return Answer(response.status, body, response.getheader("Retry-After"))
 
     def connect(self, deadline: Deadline) -> socket.socket:

@@ -23,6 +23,7 @@ class Owner(Part, frozen=True):
     kind: str = ""
     name: str = ""
     uid: str = ""
+    controller: bool = False
 
 
 class Metadata(Part, frozen=True):

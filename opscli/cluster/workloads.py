@@ -28,7 +28,11 @@ def find_workload(client: Reader, declared: Kubernetes) -> Workload | None:
 def require_workload(client: Reader, declared: Kubernetes) -> Workload:
     if workload := find_workload(client, declared):
         return workload
-    raise Failed(
+    raise missing_workload(client, declared)
+
+
+def missing_workload(client: Reader, declared: Kubernetes) -> Failed:
+    return Failed(
         "workload_missing",
         f"There is no {declared.workload} in the namespace {client.namespace}.",
         "Correct `workload` in opscli.toml, or create it.",

@@ -70,6 +70,9 @@ def run(
     ref: Annotated[
         str | None, Option("--ref", help="A git commit, branch or tag.", metavar="REF")
     ] = None,
+    image: Annotated[
+        str | None, Option(help="The image, for a service in a cluster.", metavar="REF")
+    ] = None,
     skip_host: SkipHost = None,
     ignore_check: IgnoreCheck = None,
     digest: Annotated[
@@ -80,23 +83,24 @@ def run(
 ) -> Plan:
     """Roll out a release, gated on health. Run it again to finish an interrupted one.
 
-    On a failure, every switched host returns to its last good release. Migrations are not
-    reversed. --skip-host and --ignore-check need --reason.
+    On a failure, every switched host or workload returns to its last good release. Migrations
+    are not reversed. --skip-host and --ignore-check need --reason.
     """
-    from opscli.deploy.planning import plan_change
+    from opscli.deploy.deployer import deployer_of
+    from opscli.deploy.request import Request
 
-    return plan_change(
-        access,
-        service,
-        skip_host or [],
-        ignore_check or [],
+    request = Request(
         action="deploy",
         artifact=artifact,
         ref=ref,
+        image=image,
+        skip_hosts=skip_host or [],
+        ignored=ignore_check or [],
         digest=digest,
         expect_hosts=expect_hosts,
         replaces=replaces,
     )
+    return deployer_of(access, service).plan_change(access, service, request)
 
 
 @command(
@@ -122,18 +126,18 @@ def rollback(
     After an interrupted deploy, that is the release which it was replacing. Migrations are not
     reversed. --skip-host and --ignore-check need --reason.
     """
-    from opscli.deploy.planning import plan_change
+    from opscli.deploy.deployer import deployer_of
+    from opscli.deploy.request import Request
 
-    return plan_change(
-        access,
-        service,
-        skip_host or [],
-        ignore_check or [],
+    request = Request(
         action="rollback",
         to=to,
+        skip_hosts=skip_host or [],
+        ignored=ignore_check or [],
         expect_hosts=expect_hosts,
         replaces=replaces,
     )
+    return deployer_of(access, service).plan_change(access, service, request)
 
 
 @command(
@@ -151,9 +155,9 @@ def unlock(
     ] = False,
 ) -> Plan:
     """Remove the lock of a deploy or service change whose holder is gone."""
-    from opscli.deploy.unlock import plan_unlock
+    from opscli.deploy.deployer import deployer_of
 
-    return plan_unlock(access, service, stop_steps)
+    return deployer_of(access, service).plan_unlock(access, service, stop_steps)
 
 
 @command(
@@ -175,6 +179,7 @@ def resolve(
     ] = None,
 ) -> Plan:
     """Settle a migration whose outcome is unknown, after looking at the database."""
-    from opscli.deploy.resolve import plan_resolve
+    from opscli.deploy.deployer import deployer_of
 
-    return plan_resolve(access, service, migration, run, skip_host or [])
+    deployer = deployer_of(access, service)
+    return deployer.plan_resolve(access, service, migration, run, skip_host or [])

@@ -10,10 +10,14 @@ from opscli.units import Duration
 
 LEASE = Duration(30)
 _SHORTEST_LEASE = Duration(2)
+_HOST_KEYS = (
+    *("path", "shared", "prepare", "drain", "undrain"),
+    *("upload_timeout", "canary", "batch", "keep"),
+)
 
 
 class Deploy(Table, frozen=True, kw_only=True):
-    path: str
+    path: str = ""  # none in a cluster
     companions: tuple[str, ...] = msgspec.field(default=(), name="with")
     shared: tuple[str, ...] = ()
     prepare: tuple[str, ...] = ()
@@ -28,7 +32,7 @@ class Deploy(Table, frozen=True, kw_only=True):
     keep: int = 5
 
     def __post_init__(self) -> None:
-        if not self.path.strip("/.~ "):
+        if self.path and not self.path.strip("/.~ "):
             raise ValueError('path must name a folder of its own, such as "/srv/api"')
         check_shared(self.shared)
         if not re.fullmatch(r"[1-9][0-9]{0,5}|([1-9][0-9]?|100)%", str(self.batch)):
@@ -43,6 +47,16 @@ class Deploy(Table, frozen=True, kw_only=True):
             raise ValueError(f"lease must be {_SHORTEST_LEASE} or more")
         if not all(map(str.strip, (*self.prepare, *self.migrate, *self.drain, *self.undrain))):
             raise ValueError("a hook must not be empty")
+
+    def check_place(self, *, in_cluster: bool) -> None:
+        if not (in_cluster or self.path):
+            raise ValueError('deploy is missing the key path, such as "/srv/api"')
+        for key in _HOST_KEYS if in_cluster else ():
+            if getattr(self, key) != getattr(Deploy(), key):
+                raise ValueError(
+                    f"deploy.{key} is for hosts. In a cluster, deploy takes only with, migrate, "
+                    "hook_timeout and lease"
+                )
 
     def batch_size(self, hosts: int) -> int:
         """A share rounds down, so that no more than that share is ever out of service."""

@@ -67,7 +67,7 @@ def named_files(
 def is_deployed(inventory: Inventory, root: Path, name: str) -> bool:
     """What a deploy puts in place is not the project's."""
     deploys = [service.deploy.path for service in _services(inventory) if service.deploy]
-    folders = filter(None, (project_path(_glob(path), root) for path in deploys))
+    folders = filter(None, (project_path(_glob(path), root) for path in deploys if path))
     return any(fnmatchcase(name, f"{folder}/*") for folder in folders)
 
 

@@ -70,6 +70,8 @@ class Service(NamedTable, frozen=True, kw_only=True):
             raise ValueError("missing the key role")
         if self.in_cluster and (self.role or self.logs or any(each.disk for each in self.checks)):
             raise ValueError("a service in a cluster has no hosts: no role, logs or disk check")
+        if self.deploy:
+            self.deploy.check_place(in_cluster=self.in_cluster)
 
     @property
     def in_cluster(self) -> bool:

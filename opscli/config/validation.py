@@ -11,6 +11,7 @@ from opscli.config.clusters import CLUSTER, forwarded_service
 from opscli.config.databases import has_password
 from opscli.config.inventory import EnvironmentTable, Inventory
 from opscli.config.secrets import KINDS, is_reference, listed_references
+from opscli.config.services import Service
 from opscli.config.table import SecretReferences
 from opscli.errors import Invalid, suggest
 
@@ -92,6 +93,7 @@ def _check_services(inventory: Inventory, env: EnvironmentTable | None) -> None:
                 problem = f"{companion} already runs from another release"
                 raise _invalid(f"{key}.deploy.with", problem, "A service has one release.")
             released.update(service.deploy.companions)
+            _check_together(key, [services[each] for each in (name, *service.deploy.companions)])
     try:
         TopologicalSorter({name: service.needs for name, service in services.items()}).prepare()
     except CycleError as error:
@@ -103,6 +105,13 @@ def _check_services(inventory: Inventory, env: EnvironmentTable | None) -> None:
             "Remove one of these needs.",
             code="dependency_cycle",
         ) from error
+
+
+def _check_together(key: str, group: list[Service]) -> None:
+    workloads = [each.kubernetes.workload for each in group if each.in_cluster]
+    if workloads and len(set(workloads)) != len(group):
+        hint = "Services that share an image are all in the cluster, each as its own workload."
+        raise _invalid(f"{key}.deploy.with", "these cannot run from one release", hint)
 
 
 def secret_references(inventory: Inventory) -> Iterator[tuple[str, SecretReferences, str]]:

@@ -34,13 +34,13 @@ class Site:
 
 
 @dataclass(frozen=True)
-class Deployment:
+class Group:
+    """A service and its companions, which run from one release."""
+
     env: str
     service: Service
     settings: Deploy
     services: Sequence[Service]  # with its companions, in dependency order
-    sites: Sequence[Site]  # in the order of their first service
-    skipped: Sequence[str]
     needs: Sequence[str]
     dependents: Sequence[str]
 
@@ -52,6 +52,27 @@ class Deployment:
     def service_names(self) -> list[str]:
         return [service.name for service in self.services]
 
+    def command(self, verb: str, *words: str) -> str:
+        """For hints."""
+        intent = [] if verb in ("status", "history") else ["--write"]
+        return shlex.join(["opscli", *intent, "deploy", verb, "--env", self.env, self.name, *words])
+
+    def require_named(self, name: str) -> None:
+        if name != self.name:
+            raise Invalid(
+                "deployed_with",
+                f"{name} runs from {self.name}'s release, and changes together with it.",
+                f"Name {self.name} instead.",
+            )
+
+
+@dataclass(frozen=True)
+class Deployment(Group):
+    """A group on its hosts."""
+
+    sites: Sequence[Site]  # in the order of their first service
+    skipped: Sequence[str]
+
     @property
     def host_names(self) -> list[str]:
         return [site.name for site in self.sites]
@@ -60,15 +81,10 @@ class Deployment:
     def migrator(self) -> Site:
         return next(site for site in self.sites if "migrate" in site.hooks)
 
-    def command(self, verb: str, *words: str) -> str:
-        """For hints."""
-        intent = [] if verb in ("status", "history") else ["--write"]
-        return shlex.join(["opscli", *intent, "deploy", verb, "--env", self.env, self.name, *words])
-
 
 def deployable(access: ReadAccess) -> list[str]:
     owners = (owner_of(access, service) for service in access.env.services.values())
-    return list(dict.fromkeys(owner.name for owner in owners if owner.deploy))
+    return list(dict.fromkeys(owner.name for owner in owners if owner.deploy or owner.in_cluster))
 
 
 def owner_named(access: ReadAccess, name: str) -> Service:
@@ -78,17 +94,29 @@ def owner_named(access: ReadAccess, name: str) -> Service:
     return owner_of(access, access.project.inventory.services_in(access.env.name)[name])
 
 
-def deployment_of(access: ReadAccess, name: str, skip: Collection[str] = ()) -> Deployment:
+def group_of(access: ReadAccess, name: str) -> Group:
     env, service = access.env, owner_named(access, name)
-    if service.deploy is None:
+    if not (service.deploy or service.in_cluster):
         raise Invalid(
             "not_deployable",
             f"{name} has no deploy section.",
             f"Add [services.{name}.deploy] to opscli.toml. {suggest('', deployable(access))}",
         )
-    graph = Graph(env)
-    names = graph.order({service.name, *service.deploy.companions} & env.services.keys())
-    services = [env.services[each] for each in names]
+    graph, settings = Graph(env), service.deploy or Deploy()
+    names = graph.order({service.name, *settings.companions} & env.services.keys())
+    return Group(
+        env=env.name,
+        service=service,
+        settings=settings,
+        services=[env.services[each] for each in names],
+        needs=graph.all_needs(names),
+        dependents=[each for each in graph.all_dependents(names) if each in env.services],
+    )
+
+
+def deployment_of(access: ReadAccess, name: str, skip: Collection[str] = ()) -> Deployment:
+    env, group = access.env, group_of(access, name)
+    service, services = group.service, group.services
     hosts = {host.name: host for each in services for host in env.hosts_in(each.role)}
     for skipped in skip:
         if skipped not in hosts:
@@ -99,14 +127,9 @@ def deployment_of(access: ReadAccess, name: str, skip: Collection[str] = ()) -> 
     # The service's own first host is the likeliest to reach its database.
     migrator = min(chosen, key=lambda host: service.role not in host.roles)
     return Deployment(
-        env=env.name,
-        service=service,
-        settings=service.deploy,
-        services=services,
+        **vars(group),
         sites=[_site(service, services, host, host is migrator) for host in chosen],
         skipped=sorted(set(skip)),
-        needs=graph.all_needs(names),
-        dependents=[each for each in graph.all_dependents(names) if each in env.services],
     )
 
 

@@ -3,7 +3,7 @@
 from contextlib import suppress
 
 from opscli.deploy import scripts
-from opscli.deploy.deployment import Deployment
+from opscli.deploy.deployment import Group
 from opscli.deploy.fleet import survey_site
 from opscli.deploy.journal import Migration
 from opscli.deploy.worksite import StepFailed, Worksite
@@ -70,16 +70,20 @@ def _read_back(
     return outcome, failure
 
 
-def outcome_unknown(deployment: Deployment, release: str, host: str | None) -> OutcomeUnknown:
+def outcome_unknown(deployment: Group, release: str, host: str | None) -> OutcomeUnknown:
+    return migration_unknown(deployment, f"{release} on {host}", "No host was switched.")
+
+
+def migration_unknown(deployment: Group, which: str, aftermath: str) -> OutcomeUnknown:
     return OutcomeUnknown(
         "migration_unknown",
-        f"The migration of {release} on {host} has no known outcome, and is never run again on "
-        "a guess. No host was switched.",
+        f"The migration of {which} has no known outcome, and is never run again on a guess. "
+        f"{aftermath}",
         f"See whether it has ended: {deployment.command('status')}. If so, run the deploy again. "
         f"If it is still unknown, look at the database, then run {how_to_resolve(deployment)}.",
     )
 
 
-def how_to_resolve(deployment: Deployment) -> str:
+def how_to_resolve(deployment: Group) -> str:
     resolve = deployment.command("resolve", "--migration")
     return f"`{resolve} applied` to go on without it, or `{resolve} not-applied` to run it again"

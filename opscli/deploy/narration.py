@@ -1,6 +1,6 @@
 """A schedule as steps for a dry run, and as sentences for --explain."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from opscli.deploy.deployment import Deployment, Site, Stage
 from opscli.deploy.order import Order
@@ -40,6 +40,18 @@ def explanation_of(order: Order, schedule: Schedule) -> Explanation:
     deployment = order.deployment
     affects = [*deployment.service_names, *deployment.host_names, *deployment.dependents]
     return Explanation([*_cast(order), *_course(deployment, schedule)], affects)
+
+
+def failure_headline(action: str, name: str, release: str, result: str) -> str:
+    ending = {"rolled_back": "failed, and was rolled back", "unknown": "has an unknown outcome"}
+    return f"The {action} of {name} {release} {ending.get(result, result)}."
+
+
+def last_lines(lines: Sequence[str]) -> list[str]:
+    kept = [shortened(line, 300) for line in lines[-15:]]
+    while sum(map(len, kept)) > 1400:
+        del kept[0]
+    return kept
 
 
 def _cast(order: Order) -> Iterator[str]:

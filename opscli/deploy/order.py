@@ -6,28 +6,27 @@ from dataclasses import dataclass, field
 from opscli.deploy.archive import Archive, take
 from opscli.deploy.deployment import Deployment
 from opscli.deploy.fleet import Fleet
-from opscli.deploy.journal import Action
+from opscli.deploy.gating import (
+    counted_needs,
+    dependency_down,
+    names_in,
+    needs_down,
+    require_known_checks,
+    waived_checks,
+)
 from opscli.deploy.migration import outcome_unknown
+from opscli.deploy.request import Request
 from opscli.deploy.schedule import Schedule, replaced_by, rollback_target, schedule_for
-from opscli.errors import OpsError, Refused, unknown_name
-from opscli.health.probe import check_now, labelled_checks
+from opscli.errors import OpsError, Refused
+from opscli.health.probe import check_now
 from opscli.health.report import HOST, STATE, Finding
 from opscli.safety.access import ReadAccess
-from opscli.wording import listed, shortened
+from opscli.wording import listed
 
 
 @dataclass(frozen=True, kw_only=True)
-class Order:
-    action: Action
+class Order(Request):
     deployment: Deployment
-    artifact: str | None = None
-    ref: str | None = None
-    ignored: Sequence[str] = ()
-    # What a preview pins, under the names of the command's options.
-    digest: str | None = None
-    to: str | None = None
-    expect_hosts: str | None = None
-    replaces: str | None = None
 
     def archive(self, access: ReadAccess) -> Archive | None:
         if self.action == "rollback":
@@ -40,28 +39,14 @@ class Order:
     @property
     def needs(self) -> list[str]:
         """The dependencies whose health counts."""
-        return [name for name in self.deployment.needs if name not in self.ignored]
+        return counted_needs(self.deployment, self.ignored)
 
     def waived(self) -> dict[str, list[str]]:
-        """For each service, those of its own checks that do not gate the rollout."""
-        return {
-            service.name: [
-                label
-                for label in labelled_checks(service, self.deployment.env)
-                if {service.name, label, f"{service.name}:{label}"} & set(self.ignored)
-            ]
-            for service in self.deployment.services
-        }
+        return waived_checks(self.deployment, self.ignored)
 
     def check_names(self) -> None:
         deployment = self.deployment
-        known = [*deployment.needs, *deployment.service_names]
-        for service in deployment.services:
-            for label in labelled_checks(service, deployment.env):
-                known += [label, f"{service.name}:{label}"]
-        for name in self.ignored:
-            if name not in known:
-                raise unknown_name("check", name, set(known), f"the deploy of {deployment.name}")
+        require_known_checks(deployment, self.ignored)
         expected = self.expect_hosts
         if expected is not None and set(expected.split(",")) != set(deployment.host_names):
             raise stale(f"The hosts are now {listed(deployment.host_names)}, not {expected}")
@@ -109,24 +94,24 @@ def assess(access: ReadAccess, order: Order, archive: Archive | None, fleet: Fle
         for name, survey in fleet.surveys.items()
         if survey.obstructed
     ]
-    down = _needs_down(access, order) if schedule.waves else []
+    down = needs_down(access, order.needs, deployment.skipped) if schedule.waves else []
     if order.action == "deploy":
         if unknown := history.unknown_migration():
             host = unknown.begin.migrates_on
             obstacles.append(outcome_unknown(deployment, unknown.release, host))
         if down:
-            obstacles.append(_dependency_down(deployment, down))
+            obstacles.append(dependency_down(deployment, down))
     elif down:
         # A check that fails already says nothing about the older release, and must not block it.
         for each in _own_failures(access, deployment, list(fleet.surveys)):
             if each.check != STATE:
                 waived[str(each.host)][each.name].append(each.check)
         access.warn(
-            f"The rollback goes ahead without {listed(_names(down))}, and does not wait for "
+            f"The rollback goes ahead without {listed(names_in(down))}, and does not wait for "
             f"checks of {deployment.name} that fail already. It halts at the first host where "
             "the process cannot start."
         )
-    return Assessment(schedule, replaces, False, waived, obstacles, _names(down))
+    return Assessment(schedule, replaces, False, waived, obstacles, names_in(down))
 
 
 def stale(reason: str) -> Refused:
@@ -152,31 +137,3 @@ def _own_failures(access: ReadAccess, deployment: Deployment, hosts: list[str]) 
         return []
     failures = check_now(access, deployment.service_names, hosts).failures
     return [each for each in failures if each.check != HOST]
-
-
-def _needs_down(access: ReadAccess, order: Order) -> list[Finding]:
-    deployment, needs = order.deployment, order.needs
-    if not needs:
-        return []
-    findings = [each for each in check_now(access, needs).findings if each.check != HOST]
-    elsewhere = {each.name for each in findings if each.host not in deployment.skipped}
-    return [
-        each
-        for each in findings
-        if not each.passing and not (each.host in deployment.skipped and each.name in elsewhere)
-    ]
-
-
-def _dependency_down(deployment: Deployment, down: Sequence[Finding]) -> Refused:
-    options = " ".join(f"--ignore-check {name}" for name in _names(down))
-    return Refused(
-        "dependency_down",
-        f"{deployment.name} needs {listed(_names(down))}, which is not healthy "
-        f"({shortened(str(down[0]), 300).rstrip('.')}). Nothing changed.",
-        f"Mend it first (opscli health --env {deployment.env}) or, for a hotfix, add: "
-        f"{options} --reason TEXT",
-    )
-
-
-def _names(findings: Sequence[Finding]) -> list[str]:
-    return list(dict.fromkeys(each.name for each in findings))

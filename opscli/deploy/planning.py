@@ -1,6 +1,5 @@
 """deploy run and deploy rollback: a plan from the inventory alone, which a preview then pins."""
 
-from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -10,6 +9,7 @@ from opscli.deploy.fleet import NO_RELEASE, Fleet, lock_holders, survey_fleet
 from opscli.deploy.narration import NOT_REVERSED, explanation_of, steps_of
 from opscli.deploy.order import Assessment, Order, assess
 from opscli.deploy.preview import Preview
+from opscli.deploy.request import Request
 from opscli.deploy.rollout import carry_out
 from opscli.deploy.schedule import Schedule, full_schedule
 from opscli.errors import Invalid
@@ -18,21 +18,15 @@ from opscli.safety.plan import Step, WritePlan
 from opscli.wording import listed
 
 
-def plan_change(
-    access: ReadAccess,
-    name: str,
-    skip_hosts: Sequence[str],
-    ignored: Sequence[str],
-    **asked: Any,
-) -> WritePlan:
-    """`asked` holds the other fields of an Order."""
-    order = Order(deployment=deployment_of(access, name, skip_hosts), ignored=ignored, **asked)
-    deployment = order.deployment
-    if name != deployment.name:
+def plan_change(access: ReadAccess, name: str, request: Request) -> WritePlan:
+    deployment = deployment_of(access, name, request.skip_hosts)
+    order = Order(deployment=deployment, **vars(request))
+    deployment.require_named(name)
+    if order.image is not None:
         raise Invalid(
-            "deployed_with",
-            f"{name} runs from {deployment.name}'s release, and changes together with it.",
-            f"Name {deployment.name} instead.",
+            "artifact_required",
+            f"{name} runs on hosts, and --image is for a service in a cluster.",
+            "Use --artifact PATH for a tarball or a folder, or --ref REF for a git commit.",
         )
     if order.action == "deploy" and (
         bool(order.artifact) == bool(order.ref) or "" in (order.artifact, order.ref)
@@ -43,12 +37,7 @@ def plan_change(
             "Add --artifact PATH for a tarball or a folder, or --ref REF for a git commit.",
         )
     order.check_names()
-    if (skip_hosts or ignored) and not (access.options.reason or "").strip():
-        raise Invalid(
-            "reason_required",
-            "--skip-host and --ignore-check need a reason.",
-            "Add --reason TEXT. It is shown to the approver and kept in the history.",
-        )
+    order.require_reason(access)
     release = "the new release" if order.action == "deploy" else "the previous healthy release"
     plan = _plan(order, full_schedule(deployment, order.action, order.to or release))
     return replace(plan, preview=partial(_preview, access, order))

@@ -1,7 +1,7 @@
 """Runs a deploy or a rollback under the lock, and turns the hosts back if it fails."""
 
 import time
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from typing import Any
 
@@ -12,7 +12,7 @@ from opscli.deploy.deployment import Site
 from opscli.deploy.fleet import Fleet, survey_fleet
 from opscli.deploy.journal import RECHECK, Begin, End, Ending, Migration, Record
 from opscli.deploy.migration import migrate, outcome_unknown
-from opscli.deploy.narration import NOT_REVERSED
+from opscli.deploy.narration import NOT_REVERSED, failure_headline, last_lines
 from opscli.deploy.order import Assessment, Order, assess
 from opscli.deploy.preview import Preview
 from opscli.deploy.schedule import litter, prunable, waves_of
@@ -326,10 +326,10 @@ class Rollout:
         access, site = self._access, failure.site
         learn_all(access)
         output = access.secrets.redact(failure.output).splitlines()
-        failed = {"host": site.name, "step": failure.step, "output": _last_lines(output)}
+        failed = {"host": site.name, "step": failure.step, "output": last_lines(output)}
         if failure.service:
             service = access.env.services[failure.service]
-            failed["log"] = _last_lines(tail(access, service, site.host))
+            failed["log"] = last_lines(tail(access, service, site.host))
         return {"failed": failed}
 
     def _end(self, result: Ending, step: str | None = None) -> End:
@@ -363,9 +363,9 @@ class Rollout:
         rows.sort(key=lambda row: row["state"] == "serving")
         summary = self._summary(result)
         data = summary | {key: value for key, value in facts.items() if value} | {"hosts": rows}
-        ending = {"rolled_back": "failed, and was rolled back", "unknown": "has an unknown outcome"}
-        subject = f"The {self._order.action} of {self._deployment.name} {self._release}"
-        headline = f"{subject} {ending.get(result, result)}."
+        headline = failure_headline(
+            self._order.action, self._deployment.name, self._release, result
+        )
         return Result(data, "hosts", headline, failure=error, audit=summary)
 
     def _summary(self, result: str) -> dict[str, Any]:
@@ -381,10 +381,3 @@ class Rollout:
                 earlier = "not_started" if self._schedule.migrates else "applied_earlier"
                 summary["migration"] = self._migration.state if self._migration else earlier
         return summary
-
-
-def _last_lines(lines: Sequence[str]) -> list[str]:
-    kept = [shortened(line, 300) for line in lines[-15:]]
-    while sum(map(len, kept)) > 1400:
-        del kept[0]
-    return kept

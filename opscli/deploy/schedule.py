@@ -3,7 +3,7 @@
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 
-from opscli.deploy.deployment import Deployment, Site
+from opscli.deploy.deployment import Deployment, Group, Site
 from opscli.deploy.fleet import Fleet
 from opscli.deploy.journal import Action
 from opscli.errors import Invalid, Refused, suggest
@@ -106,7 +106,8 @@ def rollback_target(deployment: Deployment, fleet: Fleet, asked: str | None) -> 
     else:
         matches = [each for each in verified if len(asked) > 3 and each.startswith(asked[:12])]
         if len(matches) != 1:
-            raise _not_a_target(deployment, fleet, asked)
+            tried = any(run.release == asked[:12] for run in fleet.history.runs)
+            raise not_a_target(deployment, asked, verified, tried=tried)
         (target,) = matches
     lacking = [name for name, survey in fleet.surveys.items() if target not in survey.ready]
     if lacking:
@@ -130,11 +131,15 @@ def _previous(deployment: Deployment, fleet: Fleet) -> str:
         return line[-1]
     for release in history.ways_back(line[:-1]):
         return release
-    raise Refused(
+    raise nothing_to_return_to(deployment)
+
+
+def nothing_to_return_to(deployment: Group) -> Refused:
+    return Refused(
         "nothing_to_return_to",
         f"There is nothing to return to: {deployment.name} has no earlier release that was "
         "verified healthy.",
-        f"Deploy a good artifact. What was deployed: {deployment.command('history')}",
+        f"Deploy a good release. What was deployed: {deployment.command('history')}",
     )
 
 
@@ -148,9 +153,10 @@ def _stands_on(release: str, fleet: Fleet) -> bool:
     )
 
 
-def _not_a_target(deployment: Deployment, fleet: Fleet, asked: str) -> Refused | Invalid:
-    verified = fleet.history.verified()
-    if any(run.release == asked[:12] for run in fleet.history.runs):
+def not_a_target(
+    deployment: Group, asked: str, verified: list[str], *, tried: bool
+) -> Refused | Invalid:
+    if tried:
         return Refused(
             "release_not_verified",
             f"Release {asked} was never rolled out in full and verified healthy.",

@@ -1,18 +1,13 @@
 """deploy status and deploy history."""
 
 from collections.abc import Sequence
-from typing import Any
 
-from opscli.deploy.deployment import Deployment, deployable, deployment_of
-from opscli.deploy.fleet import NO_RELEASE, Fleet, lock_holders, survey_fleet
-from opscli.deploy.journal import Run
-from opscli.deploy.migration import how_to_resolve
-from opscli.errors import Invalid, OpsError
+from opscli.deploy.deployer import Standing, deployer_of
+from opscli.deploy.deployment import deployable
+from opscli.errors import Invalid
 from opscli.hosts.fanout import fan_out
 from opscli.safety.access import ReadAccess
-from opscli.safety.plan import ReadPlan, Result, Step
-from opscli.services.lock_holders import MIGRATE, Holder
-from opscli.wording import counted, listed
+from opscli.safety.plan import ReadPlan, Result
 
 
 def plan_status(access: ReadAccess, names: Sequence[str]) -> ReadPlan:
@@ -21,9 +16,9 @@ def plan_status(access: ReadAccess, names: Sequence[str]) -> ReadPlan:
         for name in deployable(access)
         if access.policy.decide_read(access.command.reads_as, [name]).verdict == "allow"
     ]
-    found = [deployment_of(access, name) for name in names or readable]
-    deployments = list({each.name: each for each in found}.values())
-    if not deployments:
+    found = [deployer_of(access, name).reading(access, name) for name in names or readable]
+    steps = {step.target: step for step in found}
+    if not steps:
         access.require_read()
         raise Invalid(
             "not_deployable",
@@ -31,145 +26,33 @@ def plan_status(access: ReadAccess, names: Sequence[str]) -> ReadPlan:
             "Add [services.NAME.deploy] to opscli.toml.",
         )
     return ReadPlan(
-        steps=[_reading(each) for each in deployments],
-        targets=[each.name for each in deployments],
-        run=lambda access: _status(access, deployments),
+        steps=list(steps.values()),
+        targets=list(steps),
+        run=lambda access: _status(access, list(steps)),
     )
 
 
 def plan_history(access: ReadAccess, name: str) -> ReadPlan:
-    deployment = deployment_of(access, name)
-    return ReadPlan(
-        steps=[_reading(deployment)],
-        targets=[deployment.name],
-        run=lambda access: _history(access, deployment),
-    )
+    deployer = deployer_of(access, name)
+    step = deployer.reading(access, name)
+
+    def run(access: ReadAccess) -> Result:
+        runs = deployer.history(access, step.target)
+        return Result({"service": step.target, "history": runs}, "history")
+
+    return ReadPlan(steps=[step], targets=[step.target], run=run)
 
 
-def _reading(deployment: Deployment) -> Step:
-    summary = f"Read {deployment.name}'s releases and lock on {listed(deployment.host_names)}"
-    return Step(summary, deployment.name, "read")
+def _status(access: ReadAccess, names: Sequence[str]) -> Result:
+    def look(name: str) -> Standing:
+        return deployer_of(access, name).standing(access, name)
 
-
-def _look(access: ReadAccess, deployment: Deployment) -> tuple[Fleet, list[Holder]]:
-    fleet = survey_fleet(access, deployment)
-    return fleet, lock_holders(access, deployment, fleet)
-
-
-def _status(access: ReadAccess, deployments: Sequence[Deployment]) -> Result:
-    services, hosts, sentences = [], [], []
-    errors: list[OpsError] = []
-    for outcome in fan_out(deployments, lambda each: _look(access, each), parallel=4):
-        deployment, (fleet, holders) = outcome.item, outcome.unwrap()
-        errors += fleet.errors.values()
-        latest, mixed = fleet.history.latest, len(fleet.releases) > 1
-        live = {survey.current for survey in fleet.surveys.values()}
-        holder = max(holders, key=lambda each: bool(each.steps), default=None)
-        services.append(
-            {
-                "service": deployment.name,
-                "release": next(iter(live)) if len(live) == 1 else None,
-                "mixed": mixed,
-                "lock": holder.facts() if holder else None,
-                "last": _row(latest, holders) if latest else None,
-            }
-        )
-        locked = {each.host for each in holders}
-        hosts += [
-            {"service": deployment.name, **fleet.row(name), "locked": name in locked}
-            for name in deployment.host_names
-        ]
-        sentences += _sentences(deployment, fleet, holder, holders)
-    summary = " ".join(sentences)
-    data = {"summary": summary, "services": services, "hosts": hosts}
-    return Result(data, "hosts", summary, failure=errors[0] if errors else None)
-
-
-def _sentences(
-    deployment: Deployment, fleet: Fleet, holder: Holder | None, holders: Sequence[Holder]
-) -> list[str]:
-    name, releases, history = deployment.name, fleet.releases, fleet.history
-    doubtful = [
-        host for host, survey in fleet.surveys.items() if survey.state in ("unfinished", "broken")
-    ]
-    settled = len(fleet.surveys) - len(doubtful)
-    sentences = []
-    if len(releases) > 1:
-        sentences.append(f"{name} runs mixed releases: {listed(releases)}.")
-    elif releases == [NO_RELEASE]:
-        sentences.append(f"{name} has no live release.")
-    elif settled:
-        sentences.append(f"{name} runs {releases[0]} on {counted(settled, 'host')}.")
-    if doubtful:
-        sentences.append(f"{name} may be out of service on {listed(doubtful, 5)}.")
-    if fleet.errors:
-        sentences.append(f"{listed(fleet.errors, 5)} could not be read.")
-    if holder:
-        sentences.append(f"It is locked by {holder}.")
-    doubt = history.unknown_migration()
-    if run := history.unfinished:
-        state = "is unfinished"
-        if _result(run, holders) == "interrupted":
-            state = "was interrupted" + ": the same command finishes it" * (run is not doubt)
-        sentences.append(f"The {run.begin.action} of {run.release} {state}.")
-    elif (run := history.latest) and not run.succeeded:
-        sentences.append(f"The last {run.begin.action}, of {run.release}, failed.")
-    if doubt and _migration(doubt, holders) == "unknown":
-        sentences.append(
-            f"The migration of {doubt.release} has an unknown outcome. Look at the database, "
-            f"then run {how_to_resolve(deployment)}."
-        )
-    return sentences
-
-
-def _history(access: ReadAccess, deployment: Deployment) -> Result:
-    fleet, holders = _look(access, deployment)
-    if not fleet.surveys:
-        fleet.whole()
-    for error in fleet.errors.values():
-        access.warn(f"{error.message} Runs that only it recorded are missing.")
-    runs = [_row(run, holders) for run in reversed(fleet.history.runs)]
-    return Result({"service": deployment.name, "history": runs}, "history")
-
-
-def _row(run: Run, holders: Sequence[Holder]) -> dict[str, Any]:
-    begin = run.begin
-    occasional = {
-        "failed_step": run.end.step if run.end else None,
-        "migration": _migration(run, holders),
-        "resolved_by": run.migration.resolved_by if run.migration else None,
-        "commit": begin.commit,
-        "reason": begin.reason,
-        "skipped": begin.skipped,
-        "ignored_checks": begin.ignored,
+    found = [outcome.unwrap() for outcome in fan_out(names, look, parallel=4)]
+    summary = " ".join(sentence for each in found for sentence in each.sentences)
+    data = {
+        "summary": summary,
+        "services": [each.service for each in found],
+        "hosts": [row for each in found for row in each.hosts],
     }
-    return {
-        "at": begin.at,
-        "by": begin.by,
-        "action": begin.action,
-        "release": begin.release,
-        "result": _result(run, holders),
-        "replaces": begin.replaces,
-        "id": begin.run,
-        **{key: value for key, value in occasional.items() if value},
-    }
-
-
-def _result(run: Run, holders: Sequence[Holder]) -> str:
-    if run.end:
-        return run.end.result
-    # A holder that was killed looks alive until its lease ends, so this claims no more.
-    held = any(each.state == "held" for each in _of(run, holders))
-    return "unfinished" if held else "interrupted"
-
-
-def _migration(run: Run, holders: Sequence[Holder]) -> str | None:
-    if run.migration is None:
-        return None
-    steps = [step.name for holder in _of(run, holders) for step in holder.steps]
-    running = run.migration.state == "unknown" and MIGRATE in steps
-    return "running" if running else run.migration.state
-
-
-def _of(run: Run, holders: Sequence[Holder]) -> list[Holder]:
-    return [holder for holder in holders if holder.record.get("id") == run.begin.run]
+    failure = next((error for each in found for error in each.errors), None)
+    return Result(data, "hosts", summary, failure=failure)

@@ -98,12 +98,17 @@ def _unlock(
     for error in errors:
         access.warn(f"{error.message} A lock there ends with its lease.")
     outcomes = fan_out(claims, lambda claim: _revoke(access, *claim))
-    removed, name = [each.item[1] for each in outcomes if not each.error], places[0].service
+    removed = [each.item[1] for each in outcomes if not each.error]
+    failure = next((each.error for each in outcomes if each.error), None)
+    return unlocked(places[0].service, removed, failure)
+
+
+def unlocked(name: str, removed: Sequence[Holder], failure: OpsError | None = None) -> Result:
     return Result(
         {"service": name, "unlocked": [holder.facts() for holder in removed]},
         listing="unlocked",
         headline=f"Unlocked {name}." if removed else f"No lock of {name} was removed.",
-        failure=next((each.error for each in outcomes if each.error), None),
+        failure=failure,
         audit={"holders": sorted({holder.who for holder in removed})},
     )
 

@@ -27,7 +27,7 @@ def plan_list(access: ReadAccess, hosts: Sequence[str]) -> ReadPlan:
             "manager": env.services[name].manager.__struct_config__.tag,
             "hosts": _hosts_of(env, name),
             "needs": graph.needs(name),
-            "deploys": env.services[name].deploy is not None,
+            "deploys": env.services[name].deploy is not None or env.services[name].in_cluster,
         }
         for name in names
     ]

@@ -15,6 +15,7 @@ from opscli.health.probe import check_probes, labelled_checks
 from opscli.health.secrets import learn_all
 from opscli.health.survey import survey
 from opscli.safety.access import ReadAccess, WriteAccess
+from opscli.services.leases import Leases, leased
 from opscli.services.log_sources import Fetched, Window
 from opscli.services.runtimes.patches import Patch, patch_for
 from opscli.services.runtimes.pod_logs import fetch_pod_logs
@@ -22,7 +23,7 @@ from opscli.services.steps import Change, Forecast, Outcome, ServiceStep, imposs
 from opscli.wording import counted, listed
 
 # A controller's own updates of the status make a conditional patch fail, too.
-_PATCH_TRIES = 20
+PATCH_TRIES = 20
 
 
 def describe(access: ReadAccess, service: Service) -> str:
@@ -91,7 +92,8 @@ def changing(
     client = writer(access)
     for step in steps:
         _planned(client, step, change)
-    yield partial(_run, client, change)
+    with leased(client, [step.service for step in steps], f"services {change.verb}") as leases:
+        yield partial(_run, client, leases, change)
 
 
 def prove(
@@ -130,7 +132,7 @@ def _planned(client: Writer, step: ServiceStep, change: Change) -> tuple[Workloa
 
 def _send(client: Writer, step: ServiceStep, change: Change) -> tuple[Workload, Patch]:
     """The patch applies only to the very object that it was worked out from."""
-    for _ in range(_PATCH_TRIES):
+    for _ in range(PATCH_TRIES):
         workload, patch = _planned(client, step, change)
         try:
             if patch.body:
@@ -143,8 +145,9 @@ def _send(client: Writer, step: ServiceStep, change: Change) -> tuple[Workload, 
     raise Failed("conflict", f"{workload} keeps being changed by others.", "Run it again.")
 
 
-def _run(client: Writer, change: Change, step: ServiceStep) -> Outcome:
+def _run(client: Writer, leases: Leases, change: Change, step: ServiceStep) -> Outcome:
     try:
+        leases.require()
         workload, patch = _send(client, step, change)
     except OutcomeUnknown as error:
         return Outcome("unknown", error.message)

@@ -6,11 +6,12 @@ from datetime import UTC, datetime
 from typing import Any
 
 from opscli.cluster.objects import NO_NODE, Autoscaler, DaemonSet, StatefulSet, Workload
+from opscli.cluster.owners import owner_of_workload
 from opscli.services.steps import Change
 from opscli.wording import counted
 
 COUNT_BEFORE_STOP = "opscli/replicas-before-stop"
-_RESTARTED_AT = "kubectl.kubernetes.io/restartedAt"  # the one that Argo CD and Flux leave alone
+RESTARTED_AT = "kubectl.kubernetes.io/restartedAt"  # the one that Argo CD and Flux leave alone
 
 
 @dataclass(frozen=True)
@@ -31,6 +32,10 @@ def patch_for(workload: Workload, autoscaler: Autoscaler | None, change: Change)
         patch = _restart(workload)
     else:
         patch = _start(workload, autoscaler)
+    if patch.body and change.verb != "restart" and (owner := owner_of_workload(workload)):
+        patch = replace(
+            patch, notes=[*patch.notes, f"{workload} belongs to {owner}, which may undo this."]
+        )
     metadata = workload.metadata
     # An autoscaler moves the count, and with it the generation, without anyone's doing.
     version = f"{workload.revision} {workload.stopped}" if autoscaler else metadata.generation
@@ -93,7 +98,7 @@ def _restart(workload: Workload) -> Patch:
     if workload.observed and workload.updated < workload.present:
         notes.append(f"{workload} is partway through a rollout, and a restart completes that.")
     now = datetime.now(UTC).isoformat()
-    template = {"metadata": {"annotations": {_RESTARTED_AT: now}}}
+    template = {"metadata": {"annotations": {RESTARTED_AT: now}}}
     return Patch(summary, {"spec": {"template": template}}, notes)
 
 
