@@ -15,7 +15,7 @@ NEWEST_PYTHON := /var/tmp/opscli-tests/python-3.14/bin/python
 SMOKE_TESTS := tests/broker/test_calls.py tests/broker/test_helper.py tests/cli tests/db/test_query.py \
 	tests/agents/test_mcp.py tests/test_readme.py
 
-.PHONY: demo test test-versions test-systemd test-soak lint format docs bench constraints
+.PHONY: demo test test-versions test-systemd test-containers test-soak lint format docs bench constraints
 
 demo: .venv/installed
 	@sh docs/demo.sh
@@ -37,6 +37,10 @@ test-versions: .venv/installed
 test-systemd: .venv/installed
 	sh tests/install-servers.sh debootstrap e2fsprogs qemu-system-x86
 	pytest -m vm
+
+test-containers: .venv/installed
+	WITH_COMPOSE=1 sh tests/install-servers.sh debootstrap e2fsprogs qemu-system-x86
+	pytest -m containers
 
 test-soak: .venv/installed
 	sh tests/install-servers.sh

@@ -40,6 +40,7 @@ from_conda_forge mysql-8.0 mysqld mysql-server=8.0.33
 from_conda_forge postgresql-13 postgres postgresql=13
 from_conda_forge postgresql-18 postgres postgresql=18 postgis pgvector
 from_conda_forge kubernetes kube-apiserver kubernetes-server=1.34 kubernetes-client=1.34 etcd
+[ -z "${WITH_COMPOSE:-}" ] || from_conda_forge compose docker-compose docker-compose=5
 from_conda_forge python-3.14 python python=3.14
 
 if [ ! -x "$cache/codex/node_modules/.bin/codex" ]; then

@@ -98,6 +98,13 @@ class Inventory(Table, frozen=True, kw_only=True):
         """With that environment's own values, whether or not they have a place to run there."""
         return self.services | self.env[environment].services
 
+    def owner_of(self, service: Service, environment: str) -> Service:
+        """The service whose release this one runs from; otherwise itself."""
+        for other in self.services_in(environment).values():
+            if other.deploy and service.name in other.deploy.companions:
+                return other
+        return service
+
     def declared_services(self) -> Iterator[tuple[str, Service]]:
         """Each service and each environment's variant of one, with its key."""
         yield from ((f"services.{name}", service) for name, service in self.services.items())

@@ -10,6 +10,7 @@ from pathlib import Path
 
 import msgspec
 
+from opscli.config.compose import Compose
 from opscli.config.hosts import Host
 from opscli.config.inventory import Inventory
 from opscli.config.kubeconfig import CREDENTIAL_FILES, PUBLIC_FILES, named_by
@@ -141,6 +142,8 @@ def _local_commands(inventory: Inventory) -> Iterator[str]:
             yield from (value for value in values if isinstance(value, str))
         elif isinstance(service.manager, Supervisor) and service.manager.config:
             yield shlex.quote(service.manager.config)
+        elif isinstance(service.manager, Compose):
+            yield shlex.quote(service.manager.file)
         if deploy := service.deploy:  # these run in the release, so only a full path is ours
             for hook in (*deploy.prepare, *deploy.migrate, *deploy.drain, *deploy.undrain):
                 yield re.sub(r"(?<!\S)(?!/)[^\s/]*/\S*", "release-file", hook)

@@ -5,6 +5,7 @@ from typing import Literal
 
 from opscli.config.checks import Check
 from opscli.config.clusters import Kubernetes
+from opscli.config.compose import Compose
 from opscli.config.deploys import Deploy
 from opscli.config.table import NamedTable, Table
 from opscli.units import Duration
@@ -52,7 +53,7 @@ class PlainCommands(Table, frozen=True, kw_only=True, tag_field="kind", tag="com
 
 class Service(NamedTable, frozen=True, kw_only=True):
     role: str = ""  # none in a cluster
-    manager: Systemd | Supervisor | PlainCommands | Kubernetes
+    manager: Systemd | Supervisor | PlainCommands | Compose | Kubernetes
     needs: tuple[str, ...] = ()
     logs: tuple[str, ...] = ()
     start_timeout: Duration = Duration(60)

@@ -12,6 +12,8 @@ from opscli.errors import Failed, OpsError, OutcomeUnknown
 from opscli.health.secrets import learn_all
 from opscli.hosts.command import HostCommand, Output
 from opscli.hosts.shell import OUTPUT_BYTES, shell_for
+from opscli.managers import manager_for
+from opscli.managers.compose import ComposeManager
 from opscli.safety.access import WriteAccess
 from opscli.services.lock import Lock
 from opscli.services.transition import change
@@ -145,7 +147,11 @@ class Worksite:
             shell_for(self.access, self.site.host),
             f"{self.site.path}/{folder_of(release)}",
         )
-        return shell.declared(hook, self.deployment.name, use="write", cwd=folder)
+        managers = (manager_for(service, shell) for service in self.site.services)
+        naming = (each.naming_project() for each in managers if isinstance(each, ComposeManager))
+        return next(naming, "") + shell.declared(
+            hook, self.deployment.name, use="write", cwd=folder
+        )
 
     def guarded(self, step: str, calls: Sequence[Call]) -> str:
         guard = self.lock.guard(self.deployment.service, self.site.host, step)

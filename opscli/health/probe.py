@@ -119,7 +119,10 @@ def state_probe(access: ReadAccess, service: Service, site: Site) -> Probe:
 
     def read(output: Output) -> Reading:
         state = manager.state(output)
-        return Reading(_STATUS_OF_STATE.get(state.state, "critical"), str(state), state=state)
+        status = _STATUS_OF_STATE.get(state.state, "critical")
+        return Reading(
+            "warning" if status == "ok" and state.cause else status, str(state), state=state
+        )
 
     return replace(probe, command=command, read=read)
 

@@ -148,7 +148,10 @@ class Report:
             if each.cause and each.state and each.state.replicas:
                 return f"{root} is {'failing' if each.state.replicas[0] else 'down'} ({each.cause})"
         if critical & {STATE, CONNECT}:
-            return f"{root} is down{place}"
+            causes = [
+                f" ({each.state.cause})" for each in failed if each.state and each.state.cause
+            ]
+            return f"{root} is down{place}{''.join(causes[:1])}"
         return f"{root} {'is failing' if critical else 'cannot be checked'}{place}"
 
 

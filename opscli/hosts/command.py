@@ -34,6 +34,8 @@ class HostCommand:
     keep: Literal["head", "tail"] = "head"
     # Makes the command again as it is about to run: see `renewed`.
     renew: Callable[[], "HostCommand"] | None = field(default=None, compare=False, repr=False)
+    # For a command that prints secrets so that they can be hidden. Nothing sees its output first.
+    sift: Callable[["Output"], "Output"] | None = field(default=None, compare=False, repr=False)
 
     def current(self) -> "HostCommand":
         return self.renew() if self.renew else self

@@ -74,17 +74,22 @@ def looks_secret(name: str, value: str) -> bool:
     return bool(_SECRET_NAME.search(name) or (_RANDOM.fullmatch(value) and _UNBROKEN.search(value)))
 
 
-def _secrets_of(content: str) -> Iterator[str]:
+def settings_in(content: str) -> Iterator[tuple[str, str]]:
+    """Each name, with each way to read its value."""
     content = content.removeprefix("\ufeff").replace("\r\n", "\n")
     # A key file holds nothing but its value.
     for name, written in _SETTING.findall(content) or [("", content)]:
-        for value in _readings(written.strip()):
-            yield from secrets_in(value)
-            if looks_secret(name, value):
-                yield value
-                # A log puts its own prefix on each line of a key.
-                lines = map(str.strip, value.split("\n"))
-                yield from (line for line in lines if len(line) >= 8 and line[:5] != "-----")
+        yield from ((name, value) for value in _readings(written.strip()))
+
+
+def _secrets_of(content: str) -> Iterator[str]:
+    for name, value in settings_in(content):
+        yield from secrets_in(value)
+        if looks_secret(name, value):
+            yield value
+            # A log puts its own prefix on each line of a key.
+            lines = map(str.strip, value.split("\n"))
+            yield from (line for line in lines if len(line) >= 8 and line[:5] != "-----")
 
 
 def _readings(written: str) -> set[str]:

@@ -255,7 +255,8 @@ class _Run:
             secret_files.learn(self._access, content)
         files = zip(self._files, contents, strict=False)
         unread = tuple(path for path, content in files if content == wrapper.UNREADABLE)
-        return Output(status, stdout, stderr, self._truncated, self._redact, unread)
+        output = Output(status, stdout, stderr, self._truncated, self._redact, unread)
+        return self._command.sift(output) if self._command.sift else output
 
     def _redact(self, text: str) -> str:
         edge: Edge = "end" if self._command.keep == "head" else "start"

@@ -1,11 +1,14 @@
 """Managers build the commands for a service and parse their answers. They run nothing."""
 
+import posixpath
 import shlex
 
+from opscli.config.compose import Compose
 from opscli.config.services import PlainCommands, Service, Supervisor, Systemd
 from opscli.errors import Invalid
 from opscli.hosts.shell import Shell
 from opscli.hosts.templates import fill, variables_of
+from opscli.managers.compose import ComposeManager
 from opscli.managers.manager import Manager
 from opscli.managers.plain import PlainManager
 from opscli.managers.supervisor import SupervisorManager
@@ -37,6 +40,16 @@ def manager_for(service: Service, shell: Shell) -> Manager:
                 ),
                 _trusted(config, shell, sudo=declared.sudo),
             )
+        if isinstance(declared, Compose):
+            whole = Compose(
+                file=filled(declared.file),
+                service=filled(declared.service),
+                project=declared.project and filled(declared.project),
+                engine=declared.engine,
+                sudo=declared.sudo,
+            )
+            owner = shell.access.project.inventory.owner_of(service, shell.access.env.name)
+            return _compose(whole, filled(owner.deploy.path) if owner.deploy else None, shell)
     except ValueError as error:
         raise Invalid(
             "bad_variable", f"In {where}, {error}.", "Correct the host's vars in opscli.toml."
@@ -46,8 +59,27 @@ def manager_for(service: Service, shell: Shell) -> Manager:
     return PlainManager(declared, service.name, shell)
 
 
+def _compose(declared: Compose, deploy_path: str | None, shell: Shell) -> ComposeManager:
+    access = shell.access
+
+    def located(path: str) -> str:
+        """Without `~`, which means another folder under sudo."""
+        if not shell.host.local:
+            return posixpath.normpath(path.removeprefix("~/"))
+        if path.startswith("~/"):
+            path = access.caller.environ.get("HOME", "") + path[1:]
+        return posixpath.normpath(access.project.root / path)
+
+    file, live = declared.file, deploy_path and located(f"{deploy_path}/current")
+    if live and not file.startswith(("/", "~/")):
+        file = f"{live}/{file}"
+    elif shell.host.local:
+        file = _trusted(file, shell, sudo=True) or file
+    return ComposeManager(declared, located(file), live, access.secrets)
+
+
 def _trusted(config: str | None, shell: Shell, *, sudo: bool) -> str | None:
-    """supervisorctl runs the plugins that its file names, so on this machine it is a program."""
+    """The file of supervisorctl or Compose names what they run, so here it is a program."""
     project = shell.access.project
     if not shell.host.local:
         return config

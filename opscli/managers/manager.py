@@ -20,6 +20,7 @@ class State:
     lingers: bool = False
     reloads: bool = True
     replicas: tuple[int, int] | None = None  # in a cluster: how many are ready, and wanted
+    cause: str = ""  # why it failed or, if it runs, why it lately died
 
     @property
     def alive(self) -> bool:

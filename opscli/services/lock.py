@@ -61,11 +61,7 @@ class Place:
 
 
 def owner_of(access: ReadAccess, service: Service) -> Service:
-    """The service whose release this one runs from; otherwise itself."""
-    for other in access.project.inventory.services_in(access.env.name).values():
-        if other.deploy and service.name in other.deploy.companions:
-            return other
-    return service
+    return access.project.inventory.owner_of(service, access.env.name)
 
 
 def deploy_path(owner: Service, host: Host) -> str:

@@ -138,6 +138,12 @@ class Namespace:
     def changes(self):
         return [each[1:3] for each in self.requests() if each[1] not in READ_VERBS]
 
+    def audit(self):
+        for user, verb, resource, where in self.requests():
+            assert resource != "secrets"
+            assert where == self.name or (verb, resource) in (("get", "nodes"), ("get", ""))
+            assert user != "reader" or verb in READ_VERBS
+
 
 @pytest.fixture(scope="session")
 def control_plane():
@@ -155,7 +161,4 @@ def stand_in_node(control_plane):
 def cluster(control_plane, stand_in_node):
     namespace = Namespace(control_plane, stand_in_node)
     yield namespace
-    for user, verb, resource, where in namespace.requests():
-        assert resource != "secrets"
-        assert where == namespace.name or (verb, resource) in (("get", "nodes"), ("get", ""))
-        assert user != "reader" or verb in READ_VERBS
+    namespace.audit()

@@ -41,7 +41,7 @@ class ApiError(Exception):
 class ControlPlane:
     """For a real node, start one of its own: a stand-in would play that node's pods too."""
 
-    def __init__(self):
+    def __init__(self, node_grace="24h"):
         assert PROGRAMS.is_dir(), "Kubernetes is not installed: run make test"
         self.folder = Path(tempfile.mkdtemp(prefix="opscli-k8s-", dir="/tmp"))
         self.port = unused_port()
@@ -52,6 +52,7 @@ class ControlPlane:
         claims = base64.urlsafe_b64encode(b'{"exp": 4000000000}').decode().rstrip("=")
         self.id_token = f"e30.{claims}.{secrets.token_hex(8)}"
         self.audit_log = self.folder / "audit.log"
+        self._node_grace = node_grace
         self._processes = []
 
     def __enter__(self):
@@ -152,7 +153,7 @@ class ControlPlane:
         # A stand-in node sends no heartbeat: it is ready until a test says otherwise.
         self._run(
             f"""kube-controller-manager {shared} --controllers {",".join(CONTROLLERS.split())}
-            --node-monitor-period 500ms --node-monitor-grace-period 24h
+            --node-monitor-period 500ms --node-monitor-grace-period {self._node_grace}
             --flex-volume-plugin-dir {self.folder}/flex"""
         )
         self._run(f"kube-scheduler {shared}")

@@ -1,0 +1,114 @@
+"""What the compose manager runs on a host, as POSIX shell text.
+
+Each script takes: the engine (or nothing), the compose file, the service, the declared project
+(or nothing), and the project's name if nothing else gives one.
+Compose only makes containers. The engine does the rest, quickly and even if the file is broken.
+"""
+
+VARIABLES_MARK = "opscli-variables"
+EVENT_SECONDS = 600
+UP = "up -d --no-deps --build --force-recreate"
+
+_ARGUMENTS = r"""
+engine=$1 file=$2 service=$3 project=$4 last_resort=$5; shift 5
+case $file in /*) ;; *) file=$PWD/$file ;; esac
+folder=${file%/*} source=$file
+[ -n "$engine" ] || engine=$(command -v docker || command -v podman) ||
+  { echo "neither docker nor podman is installed" >&2; exit 127; }
+"""
+
+# A wrong project means empty volumes and a second copy of the service. So the name is the one
+# that Compose would take from the files, or else the one that this folder's containers have.
+_PROJECT = r"""
+label() { printf '|{{index .Config.Labels "com.docker.compose.%s"}}' "$@"; }
+all=$("$engine" ps -aq --no-trunc --filter label=com.docker.compose.project) || exit
+[ -z "$all" ] || all=$("$engine" container inspect --format \
+  "{{.Id}}|{{.Name}}$(label project service oneoff project.working_dir)" $all 2>/dev/null |
+  awk -F'|' '$5 != "True" && $2 !~ /_tmp[0-9]+$/')  # not those of `compose run`
+named() { sed -nE "s/^$1[[:space:]]*[\"']?([^\"'#[:space:]]+).*/\1/p" "$2" 2>/dev/null | tail -1; }
+[ -n "$project" ] || project=$(named COMPOSE_PROJECT_NAME= "${source%/*}/.env")
+[ -n "$project" ] || project=$(named name: "$source")
+case $project in *'$'*) project= last_resort= ;; esac
+real=$(cd -P "$folder" 2>/dev/null && pwd)
+[ -n "$project" ] || project=$(echo "$all" | folder=$folder real=$real \
+  awk -F'|' '{ live = $6; sub("/releases/[^/]+", "/current", live) }
+    $6 != "" && (live == ENVIRON["folder"] || $6 == ENVIRON["real"]) {print $3}' | sort -u)
+case ${project:=$last_resort} in ''|*[!a-z0-9_-]*)
+  echo "the Compose project is unclear: add project = \"NAME\" to the manager" >&2; exit 1 ;;
+esac
+"""
+
+_BEGIN = f"""{_ARGUMENTS}{_PROJECT}
+ids=$(echo "$all" | awk -F'|' -v own="$project $service" '$3 " " $4 == own {{print $1}}')
+"""
+
+# On stderr, from where the manager takes them before anything is shown.
+_VARIABLES = rf"""
+tell_variables() {{
+  printf '\0{VARIABLES_MARK}\0'; cat "$file"; printf '\0'; cat "$folder/.env"; printf '\0'
+  [ -z "$1" ] || "$engine" container inspect --format '{{{{json .Config.Env}}}}' $1
+  printf '\0'
+}} >&2 2>/dev/null
+"""
+
+_FACTS = (
+    "container|{{.Id}}|{{.Name}}|{{.State.Status}}|{{.State.Pid}}|{{.State.ExitCode}}"
+    "|{{.State.OOMKilled}}|{{.HostConfig.Memory}}|{{.RestartCount}}|{{json .State.StartedAt}}"
+    "|{{if .State.Health}}{{.State.Health.Status}}{{end}}"
+)
+# A container that runs again no longer says how it died. The engine's events do.
+STATUS = rf"""{_BEGIN}
+now=$(date +%s)
+echo "project|$project|$now"
+if [ -z "$ids" ]; then
+  [ -r "$file" ] || {{ echo no-file; exit; }}
+  grep -qE "^include:|(^|[[:space:]{{,\"'])$service[\"']? *:" "$file" || echo no-service
+  exit 0
+fi
+facts=$("$engine" container inspect --format '{_FACTS}' $ids) || exit
+echo "$facts"
+again=$(echo "$facts" | awk -F'|' '$9 > 0 {{print "--filter container=" $2}}')
+[ -n "$again" ] || exit 0
+case $("$engine" --version) in
+  podman*) set -- --stream=false --filter event=died \
+    --format 'event|{{{{.ID}}}}|die|{{{{.ContainerExitCode}}}}' ;;
+  *) set -- --until "$((now + 1))" --filter event=die --filter event=oom \
+    --format 'event|{{{{.Actor.ID}}}}|{{{{.Action}}}}|{{{{index .Actor.Attributes "exitCode"}}}}' ;;
+esac
+"$engine" events --since "$((now - {EVENT_SECONDS}))" $again "$@" 2>/dev/null | tail -n 200
+"""
+
+# Then: the engine's own options for `logs`.
+LOGS = rf"""{_BEGIN}{_VARIABLES}
+tell_variables "$ids"
+for id in $ids; do
+  echo "container|$(echo "$all" | grep "^$id" | cut -d'|' -f2)"
+  "$engine" logs --timestamps "$@" "$id" 2>&1 || exit
+done
+"""
+
+# Then: start, stop or restart for the containers that exist, or recreate.
+CHANGE = rf"""{_BEGIN}{_VARIABLES}
+if [ "$1" = stop ] || {{ [ "$1" != recreate ] && [ -n "$ids" ]; }}; then
+  tell_variables "$ids"
+  [ -z "$ids" ] || "$engine" "$1" $ids 2>&1 >/dev/null
+  exit
+fi
+tell_variables "$(echo "$all" | awk -F'|' -v own="$project" '$3 "" == own {{print $1}}')"
+set -- "$engine" compose
+"$@" version >/dev/null 2>&1 || set -- "${{engine##*/}}-compose"
+exec 2>&1
+cd "$folder" || exit
+if grep -qE 'depends_on|links' "$file" &&
+  "$@" version 2>&1 | grep -qE 'podman-composer? version +(0|1[.][0-3])[.]'; then
+  echo "Before 1.4, podman-compose would also replace what $service depends on."; exit 1
+fi
+"$@" -p "$project" -f "$file" {UP} "$service" || exit
+# podman-compose exits 0 whatever happened, and may leave the old container running.
+own=label=com.docker.compose
+"$engine" ps -aq --no-trunc --filter "$own.project=$project" --filter "$own.service=$service" |
+  grep -qvxF "${{ids:-none}}" || {{ echo "No container was made."; exit 1; }}
+"""
+
+# For a hook, which runs in a release that may not be live. Then: that release's compose file.
+PROJECT = f"""{_ARGUMENTS}source=$1{_PROJECT}echo "$project"\n"""
