@@ -148,6 +148,9 @@ def test_an_autoscaler_that_will_overrule_a_count_is_named(project, cluster):
     reply = project.call(*shlex.split(plan["command"])[1:])
     assert (reply.code, replicas(cluster)) == (0, 1)
     assert note in reply.stdout + reply.stderr
+    assert "notes" not in write(project, "stop api --dry-run").data
+    cluster.create("horizontalpodautoscalers", {"metadata": {"name": "keda-hpa-a"}, "spec": spec})
+    assert "will start" in write(project, "stop api --dry-run").data["notes"][0]
 
 
 @pytest.mark.parametrize(

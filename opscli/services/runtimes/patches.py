@@ -25,7 +25,7 @@ class Patch:
 
 def patch_for(workload: Workload, autoscaler: Autoscaler | None, change: Change) -> Patch:
     if change.stops:
-        patch = _stop(workload)
+        patch = _stop(workload, autoscaler)
     elif change.count:
         patch = _scale(workload, change.count, autoscaler)
     elif change.verb == "restart" and not workload.stopped:
@@ -49,12 +49,17 @@ def patch_for(workload: Workload, autoscaler: Autoscaler | None, change: Change)
     return replace(patch, body=body, state=f"{metadata.uid} {version}")
 
 
-def _stop(workload: Workload) -> Patch:
+def _stop(workload: Workload, autoscaler: Autoscaler | None) -> Patch:
     if workload.stopped:
         return Patch("already stopped")
     if isinstance(workload, DaemonSet):
         return Patch(f"from {counted(workload.wanted, 'pod')} to 0", _on_no_node("true"))
-    return _count(workload, 0, remembered=str(workload.wanted))
+    patch = _count(workload, 0, remembered=str(workload.wanted))
+    # An autoscaler leaves a count of zero alone, unless it scales from zero, as KEDA does.
+    if autoscaler and (not autoscaler.spec.min_replicas or autoscaler.name.startswith("keda-hpa-")):
+        note = f"The autoscaler {autoscaler.name} will start {workload} again when there is load."
+        return replace(patch, notes=[note])
+    return patch
 
 
 def _start(workload: Workload, autoscaler: Autoscaler | None) -> Patch:
