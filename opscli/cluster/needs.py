@@ -19,6 +19,8 @@ _ESSENTIAL = {
     *(f"{kind}s" for kind in WORKLOAD_KINDS),
     *("pods", "pods/log", "events", "services", "pods/portforward", "pods/exec"),
 }
+# An application's own ConfigMaps and Leases stay out of reach. `create` cannot be given by name.
+_BY_NAME = {"configmaps": ("get", "patch"), "leases": ("get", "patch", "delete")}
 _NO_SUCH_NAME = "opscli-doctor"
 
 Verbs = Mapping[str, tuple[str, ...]]
@@ -33,6 +35,7 @@ def needed(env: Environment, *, writes: bool) -> Verbs:
     used = {
         **{f"{kind}s": kind in kinds for kind in WORKLOAD_KINDS},
         "replicasets": "deployment" in kinds,
+        "controllerrevisions": bool(kinds - {"deployment"}),
         "pods": bool(services) or forwards,
         "services": forwards and not writes,
         "pods/portforward": forwards and not writes,
@@ -50,21 +53,30 @@ def needed(env: Environment, *, writes: bool) -> Verbs:
 
 
 def roles_as_yaml(env: Environment, namespace: str) -> str:
-    """The reader's, then the writer's, which may patch only the declared workloads."""
-    writing = dict(needed(env, writes=True))
-    named: dict[str, list[str]] = {}
-    for service in env.services.values():
-        if service.in_cluster:
-            resource = f"{service.kubernetes.workload_kind}s"
-            named.setdefault(resource, []).append(service.kubernetes.name)
-            writing[resource] = RESOURCES[resource].reads
-    writer = role("opscli-write", namespace, writing)
-    writer["rules"] += [
-        {"apiGroups": ["apps"], "resources": [resource], "resourceNames": names, "verbs": ["patch"]}
-        for resource, names in named.items()
-    ]
-    roles = [role("opscli-read", namespace, dict(needed(env, writes=False))), writer]
+    """The reader's, then the writer's. Where a right can name its objects, it does."""
+    names, roles = _names(env), []
+    for title, writes in (("opscli-read", False), ("opscli-write", True)):
+        anywhere, rules = dict(needed(env, writes=writes)), []
+        for resource, verbs in list(anywhere.items()):
+            by_name = _BY_NAME.get(resource, ("patch",)) if resource in names else ()
+            if named := [verb for verb in verbs if verb in by_name]:
+                anywhere[resource] = tuple(verb for verb in verbs if verb not in named)
+                rule = {"apiGroups": [RESOURCES[resource].group], "resources": [resource]}
+                rules.append(rule | {"resourceNames": list(names[resource]), "verbs": named})
+        roles.append(role(title, namespace, {key: each for key, each in anywhere.items() if each}))
+        roles[-1]["rules"] += rules
     return yaml.safe_dump_all(roles, sort_keys=False, default_flow_style=None)
+
+
+def _names(env: Environment) -> dict[str, list[str]]:
+    """By resource: the declared workloads, and opscli's own records of them."""
+    names: dict[str, list[str]] = {}
+    declared = (each.kubernetes for each in env.services.values() if each.in_cluster)
+    for each in {each.workload: each for each in declared}.values():
+        names.setdefault(f"{each.workload_kind}s", []).append(each.name)
+        for resource in _BY_NAME:
+            names.setdefault(resource, []).append(each.record_name)
+    return names
 
 
 def require_usable(access: ReadAccess) -> str:
@@ -87,11 +99,7 @@ def require_usable(access: ReadAccess) -> str:
 
 def _missing_rights(client: Reader, env: Environment) -> list[tuple[str, str]]:
     """(verb, resource). Each is simply tried: asking the cluster what is allowed is a `create`."""
-    names = {
-        f"{each.kubernetes.workload_kind}s": each.kubernetes.name
-        for each in env.services.values()
-        if each.in_cluster
-    }
+    names = {resource: each[0] for resource, each in _names(env).items()}
 
     def allowed(right: tuple[str, str]) -> bool:
         verb, resource = right

@@ -27,7 +27,7 @@ RESOURCES = {
     "horizontalpodautoscalers": Resource("autoscaling/v2", ("list",)),
     "leases": Resource("coordination.k8s.io/v1", ("get",), ("create", "patch", "delete")),
     "controllerrevisions": Resource("apps/v1", ("list",)),
-    "jobs": Resource("batch/v1", ("get",), ("create", "patch")),
+    "jobs": Resource("batch/v1", ("get",), ("create", "patch", "delete")),
     "configmaps": Resource("v1", ("get",), ("create", "patch")),  # only the history of deploys
     "services": Resource("v1", ("get",)),
     # From Kubernetes 1.35, the `get` that opens either stream also takes the right to `create`.

@@ -2,6 +2,7 @@
 
 import re
 from typing import ClassVar
+from zlib import crc32
 
 from opscli.config.table import Table
 
@@ -48,6 +49,12 @@ class Kubernetes(Table, frozen=True, kw_only=True, tag_field="kind", tag="kubern
     @property
     def name(self) -> str:
         return self.workload.partition("/")[2]
+
+    @property
+    def record_name(self) -> str:
+        """Of its Lease and its history. Only the workload decides it, so all inventories agree."""
+        name = f"opscli-{self.workload_kind}-{self.name}"
+        return name if len(name) <= 253 else f"{name[:245]}{crc32(name.encode()):08x}"
 
 
 def forwarded_service(via: str | None) -> str | None:

@@ -6,7 +6,6 @@
 Times are the API server's, so a laptop's wrong clock neither steals a lease nor keeps one.
 """
 
-import hashlib
 import math
 import os
 import random
@@ -44,23 +43,15 @@ class Lease(Object, frozen=True):
     spec: _LeaseSpec = _LeaseSpec()
 
 
-def record_name(service: Service) -> str:
-    """Of its Lease and its history. Only the workload decides it, so all inventories agree."""
-    name = f"opscli-{service.kubernetes.workload.replace('/', '-')}"
-    if len(name) <= 253:
-        return name
-    return name[:237] + hashlib.sha256(name.encode()).hexdigest()[:16]
-
-
 def holder_of(client: Reader, service: Service) -> Holder | None:
-    lease = client.get(Lease, record_name(service))
+    lease = client.get(Lease, service.kubernetes.record_name)
     return _holder(client, lease) if lease and lease.spec.holder_identity else None
 
 
 def revoke(client: Writer, service: Service, token: str) -> bool:
     """Removes the Lease, if `token` still holds it."""
     for _ in range(_RACES):
-        lease = client.get(Lease, record_name(service))
+        lease = client.get(Lease, service.kubernetes.record_name)
         if lease is None or lease.spec.holder_identity != token:
             return False
         with _unless_overtaken():
@@ -85,7 +76,7 @@ class Leases:
         self._client, self._access = client, client.access
         self._token = os.urandom(8).hex()
         # Rivals go in one order, so they cannot each win some.
-        by_name = {record_name(service): service for service in services}
+        by_name = {service.kubernetes.record_name: service for service in services}
         self._services = [by_name[name] for name in sorted(by_name)]
         self._facts = signature(client.access) | {"purpose": purpose, "id": client.access.id}
         self._claimed: list[Service] = []
@@ -131,7 +122,7 @@ class Leases:
 
     def _claim(self, service: Service) -> Holder | None:
         """Who is in the way, or None once the lease is ours."""
-        client, name = self._client, record_name(service)
+        client, name = self._client, service.kubernetes.record_name
         for _ in range(_RACES):
             found = client.get(Lease, name)
             holder = _holder(client, found) if found else None
@@ -166,7 +157,7 @@ class Leases:
             {"op": "test", "path": "/spec/holderIdentity", "value": self._token},
             {"op": "replace", "path": "/spec/renewTime", "value": _now(client)},
         ]
-        client.patch(Lease, record_name(service), patch, "json")
+        client.patch(Lease, service.kubernetes.record_name, patch, "json")
 
     def _is_ours(self, service: Service) -> bool:
         holder = holder_of(self._client, service)

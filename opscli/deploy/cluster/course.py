@@ -74,13 +74,16 @@ def require_unowned(members: Sequence[Member]) -> None:
 def chart(client: Reader, group: Group, request: Request, scene: Scene) -> Course:
     access, history = client.access, scene.history
     require_unowned(scene.members)
-    fallback, adopts = _fallback(scene)
+    waived = waived_checks(group, request.ignored)
+    failing = {each.name: _failing_checks(access, each) for each in scene.members}
+    healthy = scene.serves and not any(failing.values())
+    fallback, adopts = _fallback(scene, healthy)
     if request.image:
         versions = scene.present.workloads.items()
         wanted = {name: Version(request.image, each.settings) for name, each in versions}
         asked = Release(request.image, wanted)
     else:
-        asked = _rollback_target(group, scene, request.to)
+        asked = _rollback_target(group, scene, request.to, healthy)
     target, also_changes = _attainable(client, scene, asked)
     run = scene.open_run
     resumed = run if run and (run.action, run.target) == (request.action, target) else None
@@ -93,7 +96,7 @@ def chart(client: Reader, group: Group, request: Request, scene: Scene) -> Cours
         replaces=_replaces(request, scene, target, resumed),
         resumed=resumed,
         migrates=bool(request.image and group.settings.migrate and not migrated),
-        waived=waived_checks(group, request.ignored),
+        waived=waived,
         also_changes=also_changes,
         # An autoscaler moves the count without anyone's doing.
         fingerprints=[
@@ -101,7 +104,7 @@ def chart(client: Reader, group: Group, request: Request, scene: Scene) -> Cours
             for each in scene.members
         ],
     )
-    if _is_live(access, course):
+    if _is_live(course, failing):
         return replace(course, unchanged=True)
     obstacles: list[OpsError] = [each for one in scene.members for each in _unfit(group, one)]
     down = needs_down(access, counted_needs(group, request.ignored))
@@ -110,8 +113,7 @@ def chart(client: Reader, group: Group, request: Request, scene: Scene) -> Cours
         obstacles += [dependency_down(group, down)] if down else []
     elif down:
         # A check that fails already says nothing about the older release, and must not block it.
-        failing = {each.name: _failing_checks(access, each) for each in scene.members}
-        waived = {name: sorted({*course.waived[name], *failing[name]}) for name in failing}
+        waived = {name: sorted({*waived[name], *failing[name]}) for name in failing}
         course = replace(course, waived=waived)
         access.warn(
             f"The rollback goes ahead without {listed(names_in(down))}, and does not wait for "
@@ -120,19 +122,19 @@ def chart(client: Reader, group: Group, request: Request, scene: Scene) -> Cours
     return replace(course, obstacles=obstacles)
 
 
-def _fallback(scene: Scene) -> tuple[Release, bool]:
+def _fallback(scene: Scene, healthy: bool) -> tuple[Release, bool]:
     """Where a failure returns to, and whether that is verified here and now."""
     history = scene.history
     if run := scene.open_run:
         return run.fallback, False
-    if scene.serves and not history.distrusts(scene.present.image):
+    if healthy and not history.distrusts(scene.present.image):
         return scene.present, True
     latest, line = history.latest, history.line()
     waved_through = latest and latest.result == "done" and scene.stands_on(latest.target)
     return (scene.present if waved_through or not line else line[-1]), False
 
 
-def _rollback_target(group: Group, scene: Scene, asked: str | None) -> Release:
+def _rollback_target(group: Group, scene: Scene, asked: str | None, healthy: bool) -> Release:
     history, present = scene.history, scene.present
     line, latest = history.line(), history.latest
     if asked is not None:
@@ -152,8 +154,8 @@ def _rollback_target(group: Group, scene: Scene, asked: str | None) -> Release:
             for name, version in present.workloads.items()
         )
         # What went wrong may be someone's edit, or a way back that was not completed.
-        stuck = latest is not None and latest.result == "failed" and latest.action == "deploy"
-        if astray or not (scene.serves or (scene.stands_on(line[-1]) and not stuck)):
+        stuck = latest is not None and latest.result == "failed" and latest.discredits
+        if astray or not (healthy or (scene.stands_on(line[-1]) and not stuck)):
             return line[-1]
     if len(line) < 2:
         raise nothing_to_return_to(group)
@@ -183,7 +185,7 @@ def _replaces(request: Request, scene: Scene, target: Release, resumed: Run | No
     return request.replaces or found
 
 
-def _is_live(access: ReadAccess, course: Course) -> bool:
+def _is_live(course: Course, failing: Mapping[str, set[str]]) -> bool:
     scene = course.scene
     if scene.history.unfinished or not scene.stands_on(course.target):
         return False
@@ -192,7 +194,7 @@ def _is_live(access: ReadAccess, course: Course) -> bool:
     return all(
         each.serves
         and each.workload.rolled_out
-        and _failing_checks(access, each) <= set(course.waived[each.name])
+        and failing[each.name] <= set(course.waived[each.name])
         for each in scene.members
     )
 

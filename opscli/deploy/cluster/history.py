@@ -54,6 +54,12 @@ class Run(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     def release(self) -> str:
         return self.target.image
 
+    @property
+    def discredits(self) -> bool:
+        """Its release was rolled out in place of another, and proved unhealthy."""
+        rolled = (self.step or "").startswith(ROLL)
+        return self.action == "deploy" and rolled and self.release != self.fallback.image
+
 
 class _Header(msgspec.Struct):
     v: int
@@ -104,7 +110,7 @@ class History:
                 del line[images.index(run.release) + 1 :]
             if run.result == "done" and run.verified:
                 line = [*_without(line, run.release), run.target]
-            elif _discredits(run):
+            elif run.discredits:
                 line = _without(line, run.release)
         return line
 
@@ -119,7 +125,7 @@ class History:
     def distrusts(self, image: str) -> bool:
         """Ready pods do not verify it: its last rollout failed, or skipped its checks."""
         for run in reversed(self.runs):
-            if run.release == image and (run.result == "done" or _discredits(run)):
+            if run.release == image and (run.result == "done" or run.discredits):
                 return not (run.result == "done" and run.verified)
         return False
 
@@ -172,11 +178,6 @@ def read_history(client: Reader, name: str, container: str) -> History:
             "Restore it or, once no migration is in doubt, delete it to start anew.",
         ) from error
     return History(name, key, version, document.runs, document.line, document.migrated)
-
-
-def _discredits(run: Run) -> bool:
-    rolled = (run.step or "").startswith(ROLL)
-    return run.action == "deploy" and rolled and run.release != run.fallback.image
 
 
 def _without(line: Sequence[Release], image: str) -> list[Release]:

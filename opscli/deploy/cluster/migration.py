@@ -10,16 +10,33 @@ from dataclasses import dataclass, replace
 
 from opscli.cluster.causes import causes_of
 from opscli.cluster.client import Reader, Writer
-from opscli.cluster.objects import Conditioned, ContainerStatus, Object, Part, Phase, Pod, Template
+from opscli.cluster.objects import (
+    Conditioned,
+    ContainerStatus,
+    Event,
+    Object,
+    Part,
+    Phase,
+    Pod,
+    Template,
+)
 from opscli.cluster.pod_text import redactor
 from opscli.cluster.workloads import may_read_logs
 from opscli.config.clusters import CLUSTER
 from opscli.config.services import Service
 from opscli.deploy.cluster.history import MigrationOutcome
 from opscli.deploy.cluster.job_spec import STAGE, STARTED, WAITING, WITHDRAWN
-from opscli.errors import Failed, LimitReached, OpsError, Unreachable
+from opscli.errors import (
+    BadCredentials,
+    Failed,
+    LimitReached,
+    OpsError,
+    OutcomeUnknown,
+    Unreachable,
+)
 from opscli.health.secrets import learn_all
 from opscli.hosts.deadline import Deadline, pause
+from opscli.wording import shortened
 
 _LAST_ORDINARY_EXIT = 128  # above it, a signal ended the process
 _NEVER_SEEN = "ContainerStatusUnknown"  # the kubelet's made-up end of a container that it lacks
@@ -166,10 +183,25 @@ def withdraw(client: Writer, name: str) -> Sighting:
         pause(0.2)
 
 
+def discard(client: Writer, name: str) -> bool:
+    """Whether it is gone. If not, the next deploy tries again."""
+    try:
+        client.delete(Job, name)
+    except (Failed, BadCredentials, OutcomeUnknown) as error:
+        return error.code == "not_found"
+    return True
+
+
 def _explained(client: Reader, seen: Sighting) -> Sighting:
     if seen.outcome != "not_started":
         return seen
     causes = [each.text for each in causes_of(client, seen.pods, logs=False)]
+    if seen.job and not seen.pods:
+        with suppress(OpsError):
+            about = f"involvedObject.uid={seen.job.metadata.uid},reason=FailedCreate"
+            redact = redactor(client.access, [seen.job.spec.template.spec])
+            for event in client.list(Event, fields=about, first=1):
+                causes.append(shortened(redact(event.message.rpartition("forbidden: ")[2]), 300))
     why = causes[0] if causes else seen.detail or "its Job made no pod"
     return replace(seen, detail=f"it could not start: {why}")
 

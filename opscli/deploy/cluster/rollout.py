@@ -25,7 +25,7 @@ from opscli.deploy.migration import migration_unknown
 from opscli.deploy.narration import NOT_REVERSED, failure_headline, last_lines
 from opscli.deploy.order import stale
 from opscli.deploy.request import Request
-from opscli.errors import Failed, Interrupted, OpsError, OutcomeUnknown
+from opscli.errors import BadCredentials, Failed, Interrupted, OpsError, OutcomeUnknown, Unreachable
 from opscli.health.probe import labelled_checks
 from opscli.hosts.deadline import pause
 from opscli.safety.access import WriteAccess
@@ -92,6 +92,7 @@ class _Rollout:
             replaces=course.replaces,
             ignored=tuple(request.ignored),
             migration="not_started" if course.migrates else None,
+            job=job_name(course.scene.main, client.access.id) if course.migrates else None,
             verified=not any(course.waived.values()),
         )
 
@@ -103,8 +104,9 @@ class _Rollout:
         try:
             try:
                 self._begin()
-                if self._course.migrates:
-                    self._migrate()
+                self._discard_unstarted_jobs()
+                if self._run.job:
+                    self._migrate(self._run.job)
                 self._roll()
             except _Halt as halt:
                 return self._halt(halt)
@@ -162,21 +164,29 @@ class _Rollout:
             self._history = self._history.with_run(replace(earlier, migration="not_started"))
             self._record()
 
-    def _migrate(self) -> None:
+    def _discard_unstarted_jobs(self) -> None:
+        """A suspended Job never expires, and holds a copy of the workload's variables."""
+        for run in self._history.runs:
+            unstarted = run.migration == "not_started" and run.id != self._run.id
+            if unstarted and run.job and migration.discard(self._client, run.job):
+                self._history = self._history.with_run(replace(run, job=None))
+
+    def _migrate(self, name: str) -> None:
         client, group, main = self._client, self._group, self._course.scene.main
-        name = self._run.job or job_name(main, self._run.id)
-        if self._run.job is None:
+        if self._run.migration == "not_started":
             try:
                 client.create(migration.Job, job_for(group, main, self._run.release, name))
-            except Failed as error:
+            except (Failed, BadCredentials) as error:
                 raise _Halt(MIGRATE, error.message) from error
-            self._record(migration="unknown", job=name)
+            self._record(migration="unknown")
         migration.start(client, name)
         seen = migration.follow(client, main.service, name, group.settings.hook_timeout)
         if seen.outcome in ("unknown", "running"):
             aftermath = f"No pod was replaced. What is known: {seen.detail}."
             raise migration_unknown(group, f"{self._run.release} in job/{name}", aftermath)
         self._record(migration=seen.outcome)
+        if seen.job and seen.job.spec.suspend:
+            migration.discard(client, name)
         if seen.outcome != "applied":
             output = last_lines(migration.output_of(client, main.service, seen))
             raise _Halt(MIGRATE, seen.detail, facts={"job": name, "output": output})
@@ -187,7 +197,7 @@ class _Rollout:
             step = f"{ROLL} {service.name}"
             try:
                 proven[service.name] = self._put(service, self._run.target)
-            except Failed as error:
+            except (Failed, BadCredentials) as error:
                 if error.code == "lock_lost":
                     raise
                 raise _Halt(f"change {service.name}", error.message, error.code) from error
@@ -201,7 +211,11 @@ class _Rollout:
         name = service.kubernetes.workload
         version = release.workloads[name]
         for _ in range(PATCH_TRIES):
-            member = member_of(self._client, service)
+            try:
+                member = member_of(self._client, service)
+            except Unreachable:
+                pause(0.5)  # a moment's outage must not leave a bad release in place
+                continue
             if member.version == version:
                 self._rolling, self._at[name] = True, version
                 return member.workload
@@ -223,7 +237,9 @@ class _Rollout:
             else:
                 self._at[name] = version
                 return changed
-        raise OutcomeUnknown("outcome_unknown", f"{name} does not take the change.", "")
+        raise OutcomeUnknown(
+            "outcome_unknown", f"The cluster does not confirm the change of {name}.", ""
+        )
 
     def _as_found(self, service: Service, release: Release) -> dict[str, Any]:
         """For a template whose revision the cluster has pruned during this very run."""
@@ -253,6 +269,9 @@ class _Rollout:
         if halt.code == _CHANGED and not self._has_acted:
             self._end("failed", halt.step)
             raise stale(halt.why.rstrip("."))
+        if isinstance(halt.__cause__, BadCredentials) and not self._has_acted:
+            self._end("failed", halt.step)
+            raise halt.__cause__
         turns_back = self._rolling and halt.code != _CHANGED
         if turns_back:
             stuck = self._turn_back()
@@ -285,7 +304,7 @@ class _Rollout:
         for service in self._group.services:
             try:
                 returning.append((service, self._put(service, run.fallback)))
-            except Failed as error:
+            except (Failed, BadCredentials) as error:
                 if error.code == "lock_lost":
                     raise
                 stuck[service.name] = f"turning back failed too: {error.message}"

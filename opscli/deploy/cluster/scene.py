@@ -10,7 +10,6 @@ from opscli.deploy.cluster.history import History, MigrationOutcome, Release, Ru
 from opscli.deploy.cluster.migration import look_at
 from opscli.deploy.cluster.templates import Member, member_of
 from opscli.deploy.deployment import Group
-from opscli.services.leases import record_name
 
 
 @dataclass(frozen=True)
@@ -47,7 +46,7 @@ class Scene:
 def survey_scene(client: Reader, group: Group) -> Scene:
     members = [member_of(client, service) for service in group.services]
     main = next((each for each in members if each.name == group.name), members[0])
-    history = read_history(client, record_name(main.service), main.container)
+    history = read_history(client, main.service.kubernetes.record_name, main.container)
     doubt = history.in_doubt
     if doubt is None:
         return Scene(members, main, history)

@@ -137,7 +137,7 @@ def _run_row(run: Run, scene: Scene, holder: Holder | None) -> dict[str, Any]:
     occasional = {
         "failed_step": run.step,
         "migration": scene.pending if run.migration == "unknown" else run.migration,
-        "job": run.job,
+        "job": None if run.migration == "not_started" else run.job,
         "resolved_by": run.resolved_by,
         "reason": run.reason,
         "ignored_checks": run.ignored,

@@ -3,6 +3,7 @@
 import http.client
 import itertools
 import json
+import signal
 import ssl
 import threading
 from concurrent.futures import ThreadPoolExecutor, as_completed
@@ -89,6 +90,7 @@ def test_after_a_kill_at_each_change_the_same_pinned_command_converges(api, proj
         assert migrated_images(api).count(image) == 1
         assert api.results()[0] == (image, "done")
     assert changes == 10
+    assert not any(job["spec"]["suspend"] for job in api.cluster.get("jobs")["items"])
 
 
 def test_after_a_lost_answer_to_each_change_a_second_run_converges(api, proxy):
@@ -146,6 +148,18 @@ def test_of_two_at_once_one_runs_and_a_restart_is_locked_out_too(api, project, c
     assert api.results() == [(winner.data["release"], "done")]
     assert migrated_images(api) == [winner.data["release"]]
     assert not cluster.get("leases")["items"]
+
+
+def test_ctrl_c_frees_the_lock_and_leaves_the_run_to_be_finished(api, project, cluster):
+    api.create()
+    command = ["--write", *api.words("run --image shop:2-held")]
+    with project.start(*command, env=project.environ | {"OPSCLI_BROKER": "off"}) as process:
+        eventually(lambda: api.container["image"] == "shop:2-held")
+        process.send_signal(signal.SIGINT)
+        assert process.wait(120) == 7
+    assert "the same command finishes it" in api.read("status").data["summary"]
+    cluster.node.release(cluster.name)
+    assert project.call(*command).data["replaces"] == "shop:1"
 
 
 def test_a_holder_that_lost_its_lock_changes_nothing_more(api, cluster):

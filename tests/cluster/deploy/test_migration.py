@@ -54,7 +54,33 @@ def test_one_that_cannot_start_is_withdrawn_and_blocks_nothing(api, cluster):
     assert (reply.code, reply.data["migration"]) == (1, "not_started")
     assert "cannot pull the image" in reply.error["message"]
     assert len(cluster.get("pods")["items"]) == 1
+    assert not cluster.get("jobs")["items"]
     assert api.deploy("shop:3").code == 0
+
+
+def test_one_that_a_quota_keeps_out_names_it(api, cluster):
+    api.create(f'{MIGRATE}\nstart_timeout = "2s"')
+    cluster.create("resourcequotas", {"metadata": {"name": "few"}, "spec": {"hard": {"pods": "1"}}})
+    eventually(lambda: cluster.get("resourcequotas/few")["status"].get("used"))
+    eventually(lambda: "exceeded quota: few" in api.deploy("shop:2").error["message"])
+    assert not api.migrations()
+
+
+def test_it_leaves_out_other_containers_and_a_statefulsets_own_volumes(api, project, cluster):
+    mounts = [{"name": name, "mountPath": f"/{name}"} for name in ("data", "scratch")]
+    app = {"name": "app", "image": "shop:1", "volumeMounts": mounts}
+    pod = {
+        "containers": [{"name": "proxy", "image": "proxy:1"}, app],
+        "volumes": [{"name": "scratch", "emptyDir": {}}],
+    }
+    room = {"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Gi"}}}
+    claims = {"volumeClaimTemplates": [{"metadata": {"name": "data"}, "spec": room}]}
+    cluster.run("api", kind="statefulset", pod=pod, spec=claims, wait=False)
+    service = cluster.service("api", 'deploy = { migrate = ["/app/migrate up"] }', "statefulset")
+    project.configure(cluster.inventory() + service.replace('/api"', '/api", container = "app"'))
+    assert api.deploy("shop:2-crash").data["migration"] == "failed"
+    (run,) = api.migrations()[0]["spec"]["containers"]
+    assert (run["command"], run["volumeMounts"]) == (["/app/migrate", "up"], mounts[1:])
 
 
 def test_one_that_was_killed_waits_for_a_person(api):

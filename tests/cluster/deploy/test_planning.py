@@ -1,8 +1,11 @@
 """What a plan shows and pins, and what is refused before anything changes."""
 
 import pytest
+import yaml
 
+from tests.agents.test_mcp import YES, call, drive
 from tests.cluster.deploy.conftest import MIGRATE
+from tests.support.waiting import eventually
 
 OFFLINE = """
 project = "shop"
@@ -48,6 +51,49 @@ def test_a_change_since_the_plan_makes_it_stale(api, project, cluster):
     command = api.pinned("rollback")
     assert project.call(*command).data["release"] == "shop:theirs"
     assert project.call(*command).data["result"] == "unchanged"
+
+
+def test_an_autoscalers_count_does_not_make_a_plan_stale(api, project, cluster):
+    api.create()
+    target = {"apiVersion": "apps/v1", "kind": "Deployment", "name": "api"}
+    spec = {"scaleTargetRef": target, "maxReplicas": 5}
+    cluster.create("horizontalpodautoscalers", {"metadata": {"name": "api"}, "spec": spec})
+    command = api.pinned("run --image shop:2")
+    cluster.patch(api.what, {"spec": {"replicas": 3}})
+    assert project.call(*command).code == 0
+    assert api.running() == [("shop:2", True)] * 3
+
+
+def test_the_roles_that_doctor_prints_suffice_and_reach_no_other_configmap(api, project, cluster):
+    cluster.run("api")
+    cluster.create("configmaps", {"metadata": {"name": "settings"}})
+    table = cluster.table(context="guest", write_context="guest")
+    project.configure(f'project = "shop"\n{table}{cluster.service("api", MIGRATE)}')
+    for role in yaml.safe_load_all(project.call("doctor").data["roles"]["prod"]):
+        cluster.bind("guest", role)
+    eventually(lambda: api.deploy("shop:2").code == 0)
+    assert api.write("rollback").code == 0
+    assert not cluster.get("leases")["items"]
+    assert not cluster.plane.answers(cluster.path("configmaps/settings"), user="guest")
+
+
+def test_over_mcp_a_person_is_shown_both_images(api, project):
+    api.create()
+    questions = []
+
+    async def answer(_, asked):
+        questions.append(asked.message)
+        return YES
+
+    async def scenario(client):
+        asked = {"env": "prod", "service": "api"}
+        done = await call(client, "deploy_write", verb="run", image="shop:2", **asked)
+        assert done["result"] == "deployed"
+        runs = await call(client, "deploy", verb="history", **asked)
+        assert runs["history"][0]["release"] == "shop:2"
+
+    drive(project, scenario, write=True, answer=answer)
+    assert "from shop:1 to shop:2" in questions[0]
 
 
 def test_a_workload_with_an_owner_is_refused_and_one_from_helm_is_pointed_out(api, cluster):

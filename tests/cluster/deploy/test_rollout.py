@@ -90,6 +90,34 @@ def test_a_failure_returns_to_the_verified_template_and_not_to_a_broken_edit(api
     assert "envFrom" not in api.container
 
 
+def test_ready_pods_that_fail_the_services_check_are_never_a_way_back(api, tmp_path):
+    broken = tmp_path / "broken"
+    api.create(f'start_timeout = "1h"\nchecks = [{{ command = "test ! -e {broken}" }}]')
+    assert api.deploy("shop:2").code == 0
+    api.edit(image="shop:theirs")
+    api.settled()
+    assert api.read("run --image shop:3 --dry-run").data["on_failure"] == "shop:theirs"
+    broken.touch()
+    assert api.read("run --image shop:3 --dry-run").data["on_failure"] == "shop:2"
+    assert api.write("run --image shop:3 --ignore-check api --reason hotfix").code == 0
+    broken.unlink()
+    assert api.deploy("shop:4").code == 0
+    assert api.write("rollback").data["release"] == "shop:2"
+
+
+def test_dropping_old_runs_keeps_the_way_back_and_the_last_migration(api, cluster):
+    api.create('deploy = { migrate = ["./migrate"] }')
+    assert api.deploy("shop:2").code == 0
+    what = "configmaps/opscli-deployment-api"
+    document = json.loads(cluster.get(what)["data"]["app.json"])
+    idle = document["runs"][0] | {"adopts": False, "migration": None, "result": "failed"}
+    document["runs"] += [idle | {"id": str(number)} for number in range(100)]
+    cluster.patch(what, {"data": {"app.json": json.dumps(document)}})
+    assert api.write("rollback").data["release"] == "shop:1"
+    assert len(json.loads(cluster.get(what)["data"]["app.json"])["runs"]) == 100
+    assert api.deploy("shop:2").data["migration"] == "applied_earlier"
+
+
 def test_with_nothing_healthy_to_return_to_it_says_so(api):
     api.create(image="shop:1-crash")
     reply = api.deploy("shop:2-oom")
