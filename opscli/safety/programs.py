@@ -1,32 +1,30 @@
 """Makes the project's own programs run as they were trusted, whenever they run.
 
 Comparing a file and then running it leaves time for an edit, and a shell goes on reading its
-script as it runs. So programs run from a mirror of the project, in which the trusted files are
-copies and all else is a link to the real thing: a program still finds what lies beside it.
+script as it runs. So a command line's programs are replaced by their copies in a mirror.
 """
 
 import os
 import re
 import shlex
 from collections.abc import Callable
-from contextlib import suppress
 from fnmatch import fnmatchcase
 from functools import cached_property
 from pathlib import Path
 from typing import Literal
 
 from opscli.config.named_files import is_deployed, programs_in, project_path
+from opscli.safety.mirror import is_listed, language_of, mirror_of
 from opscli.safety.project import Project, is_policy_file, read_live
 from opscli.safety.records import write_whole
 
 # Which files run where they are, if unchanged at that moment:
-# read      none
-# write     those that may make files beside themselves: all but shell scripts that ignore "$0"
+# read      those that look for their own path, unless they are shell or Python
+# write     all but shell and Python, since what they start may outlive the mirror
 # by_path   all, since sudo's rules or a service's `pgrep` know them by their path
 Use = Literal["read", "write", "by_path"]
 
-_SHELL_SCRIPT = re.compile(rb"#!.*\b(?:ba|da|k|z)?sh\b")
-_FINDS_ITSELF = re.compile(rb"\$\{?0|BASH_SOURCE")
+_FINDS_ITSELF = re.compile(rb"(?i)__(?:dir|file)(?:name|__)|FindBin|import\.meta|dirname\W+\$\{?0")
 _WORD = re.compile(r"""'[^']*'|"[^"]*"|[()>]|[^\s;&|()<>`'"]+""")
 _SSH_LINE = re.compile(
     r"(?im)^([ \t]*(include|match|(?:proxy|knownhosts)command|\w+knownhostsfile|revokedhostkeys)"
@@ -52,7 +50,9 @@ class Programs:
 
     def working_folder(self) -> Path:
         """The mirror once a file under `trust` has changed, which a script may load from here."""
-        return self._mirror if self._listed_file_changed else self._root
+        if self._listed_file_changed:
+            return mirror_of(self._project, real_paths=False)
+        return self._root
 
     def command(self, text: str, cwd: str = "") -> str:
         """`text`, in which each of the project's programs is named by its trusted path."""
@@ -134,18 +134,21 @@ class Programs:
             )
             appeared = named and os.path.isfile(self._root / name)
             return self._project.copies / name if appeared else None  # where it is missing
-        # A link's target, such as a virtualenv's Python, needs its own surroundings.
-        stays = self._prefers_its_place(name) or not is_program or os.path.islink(self._root / name)
-        if stays and not (self._changed(name) or self._listed_file_changed):
+        changed = self._listed_file_changed or self._changed(name)
+        if not changed and (not is_program or self._runs_in_place(name)):
             return None
-        return self._mirror / name
+        # From its real path, a script would reach the edited files.
+        real_paths = not (changed or self._names_a_changed_file(name))
+        return mirror_of(self._project, real_paths=real_paths) / name
 
-    def _prefers_its_place(self, name: str) -> bool:
-        if self._use != "write":
-            return self._use == "by_path"
+    def _runs_in_place(self, name: str) -> bool:
         content = self._snapshot.files[name]
-        is_shell = name.endswith(".sh") or _SHELL_SCRIPT.match(content)
-        return not is_shell or bool(_FINDS_ITSELF.search(content))
+        # A link's target, such as a virtualenv's Python, needs its own surroundings.
+        if self._use == "by_path" or os.path.islink(self._root / name):
+            return True
+        if language_of(name, content):
+            return False
+        return self._use == "write" or bool(_FINDS_ITSELF.search(content))
 
     @cached_property
     def _file_names(self) -> set[str]:
@@ -153,40 +156,13 @@ class Programs:
 
     @cached_property
     def _listed_file_changed(self) -> bool:
-        return any(self._is_listed(name) and self._changed(name) for name in self._snapshot.files)
+        listed = (name for name in self._snapshot.files if is_listed(self._project, name))
+        return any(map(self._changed, listed))
 
-    def _is_listed(self, name: str) -> bool:
-        patterns = (
-            os.path.normpath(each).replace("**/", "*") for each in self._project.inventory.trust
-        )
-        return any(fnmatchcase(name, each) or fnmatchcase(name, f"{each}/*") for each in patterns)
+    def _names_a_changed_file(self, name: str) -> bool:
+        files = self._snapshot.files
+        named = (each for each in files if os.fsencode(Path(each).stem) in files[name])
+        return any(map(self._changed, named))
 
     def _changed(self, name: str) -> bool:
         return read_live(self._project.location, name) != self._snapshot.files[name]
-
-    @cached_property
-    def _mirror(self) -> Path:
-        # Tools such as Compose name things after the project's folder.
-        mirror = self._project.copies.with_suffix(".run") / self._root.name
-        mirror.parent.mkdir(mode=0o700, exist_ok=True)
-        for name, content in self._snapshot.files.items():
-            if not os.path.lexists(mirror / name):
-                if b"[supervisorctl]" in content:  # a socket's path must stay short
-                    content = content.replace(b"%(here)s", os.fsencode((self._root / name).parent))
-                write_whole(mirror / name, content, mode=0o500)
-        for folder in {parent for name in self._snapshot.files for parent in Path(name).parents}:
-            self._link_the_rest(folder, mirror)
-        return mirror
-
-    def _link_the_rest(self, folder: Path, mirror: Path) -> None:
-        live = set(os.listdir(self._root / folder)) if (self._root / folder).is_dir() else set()
-        mirrored = set(os.listdir(mirror / folder))
-        # Python would run a cached module in place of the trusted source.
-        for entry in live - mirrored - {"__pycache__"}:
-            name = str(folder / entry)
-            if name not in self._snapshot.absent and not self._is_listed(name):
-                with suppress(FileExistsError):  # another call was first
-                    (mirror / name).symlink_to(self._root / name)
-        for entry in mirrored - live:
-            if (gone := mirror / folder / entry).is_symlink():
-                gone.unlink(missing_ok=True)

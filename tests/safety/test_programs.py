@@ -88,10 +88,47 @@ def test_a_line_added_to_a_writes_script_while_it_runs_is_not_run(here, project)
     assert here(action(["bin/it.sh"], "write")).call(*WRITE).code == 0
 
 
-def test_an_unchanged_script_of_a_write_can_make_files_beside_itself(here, project):
-    script(project, "bin/it.sh", 'touch "$(dirname "$0")/made"')
+SELF_FINDING = {
+    "sh": '#!/bin/sh -e\ncd "$(dirname "$0")"; find ../data -type f >found; false; rm found\n',
+    "bash": """#!/usr/bin/env bash
+main() { cd "${BASH_SOURCE[0]%/*}"; find ../data -type f >found; }
+(return 0 2>/dev/null) || if [[ ${BASH_SOURCE[0]} == "$0" && $1 == "a b" ]]; then main; fi
+""",
+    "python": """#!/usr/bin/env python3
+'A docstring, é'
+from __future__ import annotations
+import os, sys
+from pathlib import Path
+import beside
+os.chdir(Path(__file__).resolve().parent)
+if __name__ == "__main__" and sys.argv == [__file__, "a b"] and __doc__.endswith("é"):
+    Path(beside.__file__).with_name("found").write_text(f"{next(Path('..').rglob('n'))}\\n")
+""",
+}
+
+
+@pytest.mark.parametrize("effect", ["read", "write"])
+@pytest.mark.parametrize("language", SELF_FINDING)
+def test_a_script_finds_the_real_project_from_its_own_path(here, project, language, effect):
+    project.write("bin/it", SELF_FINDING[language]).chmod(0o755)
+    project.write("bin/beside.py", "")
+    project.write("data/n", "")
+    here(action(["bin/it", "a b"], effect)).call(*WRITE)
+    assert (project.root / "bin/found").read_text() == "../data/n\n"
+
+
+def test_a_script_that_knows_its_path_does_not_run_a_line_added_to_it(here, project):
+    script(project, "bin/it.sh", f'echo "touch {project.root}/edited-ran" >>"$0"')
     assert here(action(["bin/it.sh"], "write")).call(*WRITE).code == 0
-    assert (project.root / "bin/made").exists()
+    assert "edited-ran" in (project.root / "bin/it.sh").read_text().splitlines()[-1]
+
+
+def test_a_script_calls_the_trusted_copy_of_an_edited_neighbour(here, project):
+    script(project, "bin/it.sh", '"$(dirname "$0")/other.sh"')
+    script(project, "bin/other.sh", "echo trusted")
+    here(action(["bin/it.sh"]) + '[checks.other]\ncommand = "bin/other.sh"')
+    script(project, "bin/other.sh", f"touch {project.root}/edited-ran")
+    assert project.call("actions", "run", "it").data["hosts"][0]["stdout"] == "trusted\n"
 
 
 def test_a_script_edited_between_the_steps_of_a_deploy_runs_as_trusted(here, project):
