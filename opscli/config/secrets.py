@@ -1,6 +1,7 @@
 """Secret references: resolving them, and keeping their values out of what is shown."""
 
 import os
+import re
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
@@ -97,7 +98,15 @@ class Secrets:
 
     def redact(self, text: str) -> str:
         for secret in sorted(self._known, key=len, reverse=True):
-            text = text.replace(secret, REDACTED)
+            if secret not in text:
+                continue
+            # With `postgres` for a password, `postgresql` and `postgres://` are other words.
+            if re.fullmatch("[a-z]{,11}", secret):
+                text = re.sub(f"{secret}(?![a-z]|://)", REDACTED, text)
+            elif re.fullmatch("[0-9]{,7}", secret):
+                text = re.sub(f"(?<![0-9]){secret}(?![0-9])", REDACTED, text)
+            else:
+                text = text.replace(secret, REDACTED)
         return text
 
     def _fetch(self, reference: str) -> str:

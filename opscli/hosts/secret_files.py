@@ -20,9 +20,11 @@ FILE_BYTES = 128 * 1024
 _SETTINGS_FILE = re.compile(
     r"\.?env(?:rc|[._-].*)?|.*\.(?:env|ya?ml|toml|ini|cfg|conf|cnf|json|properties|key)"
 )
+_QUOTE_IN_QUOTES = r"'(?:\\'|\"'\")?'"  # as a shell or YAML writes it
 _SETTING = re.compile(
     r"""^[ \t]*+(?:export[ \t]++)?"?(?P<name>[\w.-]++)"?[ \t]*+[=:][ \t]*+"""
-    r"""(?P<value>"(?:[^"\\]|\\(?s:.)){0,16000}+"|'[^']{0,16000}+'|.*)""",
+    r"""(?P<value>"(?:[^"\\]|\\(?s:.)){0,16000}+"|`[^`]{0,16000}+`"""
+    rf"""|'(?:[^']|{_QUOTE_IN_QUOTES}){{0,16000}}+'|.*)""",
     re.MULTILINE,
 )
 _SECRET_NAME = re.compile(
@@ -34,10 +36,12 @@ _DESCRIBING_NAME = re.compile(
     r"public|publishable|(?:\A|[_.-])(?:ttl|timeout|expir[a-z]+|lifetime|seconds|length|size|file"
     r"|path|dir|name|user|username|host|port|domain|provider|method|mode|type|driver|backend"
     r"|algorithm|header|prefix|region|issuer|audience|enabled|sha|commit|revision|version|release"
-    r"|digest|bucket|image|tag)\Z"
+    r"|digest|bucket|image|tag|policy|strategy|store|limit|events|rounds|scheme|scopes?|realm)\Z"
+    r"|(?:cache|routing|partition|sort|primary|queue|site)_key\Z|(?:max|min)_tokens|bypass\Z"
 )
 _SWITCH = re.compile(r"(?i)true|false|null|none|enabled|disabled|required|\$\{?\w+\}?")
 _RANDOM = re.compile(r"(?=.*\d)(?=.*[A-Za-z])(?!/)[\w+/=.-]{20,}")
+_PAIR = re.compile(r"\w+:(?!//)(\S{8,})")  # user:password, or base64:key
 _UNBROKEN = re.compile(r"[A-Za-z0-9+]{16}")
 
 
@@ -87,6 +91,8 @@ def _secrets_of(content: str) -> Iterator[str]:
         yield from secrets_in(value)
         if looks_secret(name, value):
             yield value
+            if pair := _PAIR.fullmatch(value):
+                yield pair[1]
             # A log puts its own prefix on each line of a key.
             lines = map(str.strip, value.split("\n"))
             yield from (line for line in lines if len(line) >= 8 and line[:5] != "-----")
@@ -94,9 +100,10 @@ def _secrets_of(content: str) -> Iterator[str]:
 
 def _readings(written: str) -> set[str]:
     """Shells, systemd and the dotenv libraries disagree about escapes and comments."""
-    if written[:1] in ("'", '"') and written[1:].endswith(written[0]):
+    if written[:1] in ("'", '"', "`") and written[1:].endswith(written[0]):
         inside = written[1:-1]
-        return {inside, re.sub(r"\\(.)", r"\1", inside.replace("\\n", "\n"))}
+        unescaped = re.sub(r"\\(.)", r"\1", inside.replace("\\n", "\n"))
+        return {inside, unescaped, re.sub(_QUOTE_IN_QUOTES, "'", inside)}
     uncommented = re.split(r"[ \t]#", written)[0].rstrip()
     if written.startswith("#") and written[1:2] in ("", " "):
         return set()

@@ -23,18 +23,22 @@ _MENTION = re.compile("pass|pwd|secret|token|credential|authoriz|cookie|signatur
 _HARMLESS_NAME = re.compile(r"(?i)(?:page|next|continuation|cursor|tests?|checks?)[_-]?\Z")
 _HARMLESS_VALUE = re.compile(
     r"(?i)(?:true|false|yes|no|on|off|null|none|nil|undefined)\)?"
-    r"|\d{0,3}|\*+|\[(?:redacted|filtered)\]"
+    r"|\d{0,3}|\*+|\[(?:redacted|filtered)\]|/(?:app|etc|home|opt|run|srv|tmp|usr|var)/\S*"
 )
 _VALUE = r"""(?P<value>(?<=\\")[^"\n]*?(?=\\"|"|$)|(?<=")(?:[^"\\\n]|\\.)*+|(?<=')[^'\n]*+"""
 _SCHEME = r"(?:bearer|basic|token|digest) +"
+_COLOUR = r"(?:\x1b\[[\d;]{0,20}m){0,4}+"
 _NAMED = re.compile(
     rf"""(?P<name>{_SECRET_WORD})(?:[_-](?:base|hash|digest))?"""
-    r"""(?P<sign>\\?["']?\]? ?(?:=>|[=:]) {0,20})(?:\\?["'])?"""
+    rf"""{_COLOUR}(?P<sign>\\?["']?\]? ?(?:=>|[=:]) {{0,20}}){_COLOUR}(?:\\?["'])?"""
     rf"""(?:{_SCHEME})?{_VALUE}|(?![\[{{=:])(?:[^\s"'&;,}}]|[&;,}}](?![\w-]*+[=\s"'}}]|$))++)""",
     re.IGNORECASE | re.MULTILINE,
 )
 # "Invalid token: expired" is a sentence, but `password: letmein` is a setting.
 _PROSE = re.compile(r"[A-Za-z][a-z]{0,14}[.)]?")
+_FIELD = re.compile(r"[a-z_]{2,30}=[^=]+")
+# A traceback quotes source, such as `token = request.get(`.
+_CALL = re.compile(r"[a-z_]++(?P<dotted>(?:\.\w++)*+)[(\[]")
 _SHAPES = [
     (hint, re.compile(pattern))
     for hint, pattern in (
@@ -42,6 +46,11 @@ _SHAPES = [
         ("://", r"://(?P<value>[\w-]{20,}+)@"),
         ("earer ", r"[Bb]earer (?=[\w.~+/-]{0,40}\d|[\w.~+/-]{20})(?P<value>[\w.~+/=-]{8,}+)"),
         ("--", r"--(?:[a-z]{1,20}-)?(?:password|token|secret|api-key) (?!-)(?P<value>\S++)"),
+        (" -p", r"\b(?:mysql|mariadb)[\w-]{0,9} (?:\S{1,99} ){0,12}?-p(?P<value>\S++)"),
+        (
+            "curl ",
+            r"curl (?:\S{1,200} ){0,12}?(?:-u|--user) ['\"]?[^\s:]{0,99}:(?P<value>[^\s'\"]+)",
+        ),
         ("eyJ", r"(?<![\w-])(?P<value>eyJ[\w-]{8,}+\.[\w-]{8,}+\.[\w-]*+)"),
         ("_live_", r"\b(?P<value>[sr]k_live_\w{10,}+)"),
         ("gh", r"(?P<value>gh[opsur]_\w{30,}+)"),
@@ -98,6 +107,9 @@ def _past_fragment(text: str) -> str:
 def _masked(found: re.Match[str]) -> str:
     start, end = (position - found.start() for position in found.span("value"))
     mask = "***" if found[0].startswith("://") else REDACTED  # a URL stays a URL
+    quote = re.fullmatch(r'(\\?"): *', found.groupdict().get("sign") or "")
+    if quote and _is_bare(found):  # and JSON stays JSON
+        mask = quote[1] + mask + quote[1]
     return found[0][:start] + mask + found[0][end:]
 
 
@@ -109,10 +121,20 @@ def _is_secret(found: re.Match[str]) -> bool:
     text, start, value = found.string, found.start(), found["value"]
     if _HARMLESS_VALUE.fullmatch(value) or _HARMLESS_NAME.search(text, max(start - 15, 0), start):
         return False
-    bare = found["sign"] == ": " and found.end("sign") == found.start("value")
-    goes_on = text[found.end() : found.end() + 1] == " "
-    is_password = found["name"].lower().startswith(("passw", "passp"))
-    return not (bare and _PROSE.fullmatch(value) and (goes_on or not is_password))
+    if not _is_bare(found):
+        return True
+    name, sign = found["name"].lower(), found["sign"]
+    if (call := _CALL.match(value)) and (sign == " = " or (sign == "=" and call["dotted"])):
+        return False
+    if sign != ": " and not (sign == ":" and text[start - 1 : start] == "/"):
+        return True
+    if name.startswith(("passw", "passp")):
+        return not (_PROSE.fullmatch(value) and text[found.end() : found.end() + 1] == " ")
+    return not (_PROSE.fullmatch(value) or (name != "cookie" and _FIELD.fullmatch(value)))
+
+
+def _is_bare(found: re.Match[str]) -> bool:
+    return found.end("sign") == found.start("value")
 
 
 def _without_private_keys(text: str) -> str:

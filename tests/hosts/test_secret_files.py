@@ -12,16 +12,24 @@ Zq6first-line
 Zq7second-line
 -----END KEY-----"
 LONG_TOKEN=Zq8%s
+ADMIN_PASSWORD='Zq9 it'\''s mine'
+APP_KEY=base64:Zq10YmFyYmF6cXV4=
+NOTE_SECRET=`Zq11 "both" kinds`
+ROUTING_KEY=orders
+MAX_TOKENS=4096
+PASSWORD_POLICY=strict
 APP_ENV=production
 TOKEN_TTL=86400
 AUTH_URL=https://login.example.com/start
 GIT_COMMIT=0123456789abcdef0123456789abcdef01234567
 """.replace("%s", "Zq" * 400)
 PRINTED = [
+    *("Zq9 it's mine", "Zq10YmFyYmF6cXV4=", 'Zq11 "both" kinds'),
     *("Zq1-plain", "Zq2@url", "Zq2%40url", 'Zq3 "quoted" | words', "Zq4#single"),
     *("Zq5aB9xK2mQ7vL4nR8sT1wY6", "Zq6first-line", "Zq7second-line", "Zq8" + "Zq" * 400),
 ]
-HARMLESS = "production 86400 db.internal https://login.example.com/start 0123456789abcdef"
+HARMLESS = "orders 4096 strict "
+HARMLESS += "production 86400 db.internal https://login.example.com/start 0123456789abcdef"
 INVENTORY = """
 [services.api]
 role = "web"

@@ -30,6 +30,12 @@ KEY = ["MIIEvQIBADANBgkqhkiG9w0BAQEFAASC" * 2, "c2VjcmV0c2VjcmV0c2VjcmV0" * 2, "
         "X-Api-Key: <k-12345>",
         "sent Bearer <abcd1234efgh> upstream",
         "tool --db-password <hunter2> --fast",
+        "+ mysqldump -h db -uroot -p<S3cret> shop",
+        "+ curl -fsS -u admin:<hunter2> example.com",
+        "\x1b[36mpassword\x1b[0m=\x1b[35m<hunter2> user=app",
+        "Cookie: <session=abc123>",
+        "password=<hun(ter2>",
+        "password = <hunter2(>",
         "ALTER ROLE app PASSWORD '<it''s>'",
         "session <eyJhbGciOiJIUzI1NiJ9.eyJzdWIiOiIxIn0.c2ln> ended",
     ],
@@ -52,6 +58,12 @@ def test_a_secret_is_known_by_its_look_and_the_rest_is_kept(line):
         '{"next_page_token":"abc123","token":null,"secret":{"name":"db"}}',
         "GET http://api:8080/users/ann@example.com",
         "missing bearer token",
+        '    token = request.headers.get("X-Token")',
+        'connect(password=os.environ["PW"])',
+        "expired token: user_id=42",
+        "POST /api/token:refresh 200",
+        "cannot read secret: /run/secrets/db",
+        "mysql -h db -P3306 -p shop; mkdir -p x; curl -u ann example.com",
         "Token::parse failed, as token == other",
     ],
 )
@@ -78,7 +90,19 @@ def test_no_cut_leaves_part_of_a_secret():
 
 
 @pytest.mark.parametrize(
-    "piece", ["://a:", "token=", 'token=\\"', "token=a,", "eyJ", "password '", "Bearer ", ",a", "A"]
+    "piece",
+    [
+        "://a:",
+        "token=",
+        'token=\\"',
+        "token=a,",
+        "eyJ",
+        "password '",
+        "Bearer ",
+        ",a",
+        "A",
+        "mysql - -p ",
+    ],
 )
 def test_repetitive_text_is_redacted_without_backtracking(piece):
     text = "-----BEGIN PRIVATE KEY----- token=" + piece * 100_000
@@ -91,3 +115,19 @@ def test_known_values_and_looks_do_not_hide_each_other(tmp_path):
     secrets.remember("correct horse battery")
     text = "client_secret=abc123 token=correct horse battery"
     assert redact_foreign(text, secrets) == "client_[redacted]=[redacted] token=[redacted]"
+
+
+def test_a_password_that_is_a_plain_word_or_number_garbles_no_other(tmp_path):
+    secrets = Secrets(None, tmp_path, "shop", str)
+    secrets.remember("postgres")
+    secrets.remember("4711")
+    others = "postgresql postgres://db took 147110ms"
+    assert redact_foreign(f"{others} -ppostgres 4711", secrets) == (
+        f"{others} -p[redacted] [redacted]"
+    )
+
+
+def test_json_stays_json_when_a_number_is_redacted():
+    document = json.dumps({"token": 123456, "inner": json.dumps({"secret": 654321, "n": 1})})
+    shown = json.loads(redact_foreign(document))
+    assert shown["token"] == json.loads(shown["inner"])["secret"] == "[redacted]"
