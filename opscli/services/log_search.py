@@ -16,8 +16,11 @@ from opscli.hosts.deadline import Deadline
 LONGEST_WRITTEN_OUT = 2000
 _MEMORY_KB = 256 * 1024
 # The limit on processor time also ends a search whose opscli was killed.
-_LIMITED = f'ulimit -v {_MEMORY_KB} 2>/dev/null; ulimit -t "$1"; exec grep -aE -e "$2"'
-_TOKEN = re.compile(r"\{(\d*),?(\d*)\}|\\.|\[\^?\]?(?:\[:\w+:\]|[^\]])*+\]|.", re.DOTALL)
+_LIMITED = f'ulimit -v {_MEMORY_KB} 2>/dev/null; ulimit -t "$1"; exec grep -aE $3 -e "$2"'
+_HINT = r"It is read as by grep -E. Put \ before a literal ( or [."
+_FROM_PERL = {r"\d": "[0-9]", r"\D": "[^0-9]", r"\t": "\t", "(?:": "("}
+_IN_BRACKETS = {r"\d": "0-9", r"\w": "[:alnum:]_", r"\s": "[:space:]"}
+_TOKEN = re.compile(r"\(\?:?|\{(\d*),?(\d*)\}|\\.|\[\^?\]?(?:\[:\w+:\]|[^\]])*+\]|.", re.DOTALL)
 
 
 def matching(pattern: str, lines: Sequence[str], deadline: Deadline) -> list[str]:
@@ -29,9 +32,11 @@ def matching(pattern: str, lines: Sequence[str], deadline: Deadline) -> list[str
             f"With its repeats written out, --grep is over {LONGEST_WRITTEN_OUT:,} characters.",
             "Use + or * in place of a large {m,n}, or a shorter pattern.",
         )
+    seconds, case = str(math.ceil(deadline.left) + 1), "-i" if pattern[:4] == "(?i)" else ""
+    extended = _TOKEN.sub(_for_grep, pattern.removeprefix("(?i)"))
     try:
         found = subprocess.run(
-            ["/bin/sh", "-c", _LIMITED, "sh", str(math.ceil(deadline.left) + 1), pattern],
+            ["/bin/sh", "-c", _LIMITED, "sh", seconds, extended, case],
             input="".join(f"{line}\n" for line in lines).encode(),
             capture_output=True,
             env={"LC_ALL": "C.UTF-8"},
@@ -50,15 +55,28 @@ def matching(pattern: str, lines: Sequence[str], deadline: Deadline) -> list[str
     raise Invalid(
         "bad_pattern",
         f"--grep is not a regular expression: {said}",
-        r"It is read as by grep -E. Put \ before a literal ( or [.",
+        _HINT,
     )
+
+
+def _for_grep(token: re.Match[str]) -> str:
+    """grep takes Perl's notation for other text, and so would quietly find nothing."""
+    if token[0] == "(?":
+        raise Invalid(
+            "bad_pattern",
+            "--grep has no lookaround, named groups or flags, other than a leading (?i).",
+            _HINT,
+        )
+    if token[0][0] == "[":
+        return re.sub(r"\\.", lambda escape: _IN_BRACKETS.get(escape[0], escape[0]), token[0])
+    return _FROM_PERL.get(token[0], token[0])
 
 
 def _written_out(pattern: str) -> int:
     groups: list[list[int]] = [[0]]  # the sizes of the items in each open group
     for token in _TOKEN.finditer(pattern):
         items = groups[-1]
-        if token[0] == "(":
+        if token[0][0] == "(":
             groups.append([0])
         elif token[0] == ")" and len(groups) > 1:
             groups[-2].append(sum(items))

@@ -38,6 +38,9 @@ def test_lines_and_grep(here):
     assert texts(project, "--lines", "2", "--grep", "ERROR|e 7$") == ["ERROR early", "line 7"]
     assert texts(project, "--limit", "1") == ["line 4999"]
     assert project.call("services", "logs", "api", "--grep", "(").code == 2
+    assert texts(project, "--grep", r"(?i)^error\s(?:early)") == ["ERROR early"]
+    assert texts(project, "--grep", r"^[\w]+\D7$|^\d$") == ["line 7"]
+    assert project.call("services", "logs", "api", "--grep", "line (?!7)").code == 2
     assert project.call("services", "logs", "api", "--lines", "99999999").code == 3
 
 
