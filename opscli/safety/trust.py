@@ -92,6 +92,13 @@ def check_patterns(snapshot: Snapshot, commands: Mapping[str, Command]) -> list[
                 raise Invalid("invalid_config", message, suggest(verb, [*verbs, f"{verb}.*"]))
             if target and not matching(targets, target):
                 warnings.append(f"{file}: {key}: {pattern!r} matches no target.")
+            section, _, verdict = key.rpartition(".")
+            decided = policy.decide_write(verb, [target])
+            if section == "write" and decided.verdict != verdict and "raised" not in decided.rule:
+                warnings.append(
+                    f"{file}: {key}: {pattern!r} has no effect, since {decided.rule} is stricter."
+                    + (" To loosen an inherited list, write it out." if policy.extends else "")
+                )
     return warnings
 
 

@@ -142,3 +142,11 @@ def test_state_is_private_and_outside_the_project(shop):
     paths = list(shop.state.glob("opscli/**/*"))
     assert len(paths) > 8
     assert [path for path in paths if stat.S_IMODE(path.stat().st_mode) & 0o077] == []
+
+
+def test_trust_names_a_rule_that_an_inherited_one_overrules(project):
+    rules = 'allow = ["services.stop", "services.*", "db.kill"]'
+    project.write("policies/team.toml", f'extends = "production"\n[write]\n{rules}')
+    project.configure('project = "p"\n[env.a]\npolicy = "team"')
+    (warning,) = project.call("--write", "policy", "trust", "--yes").warnings
+    assert "'services.stop' has no effect" in warning
