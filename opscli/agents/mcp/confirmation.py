@@ -29,7 +29,8 @@ def can_ask(context: Context) -> bool:
 
 def question(dry_run: Mapping[str, Any], statement: str | None) -> str:
     data = dry_run["data"]
-    lines = [f"Write to {dry_run.get('env')}?", *(f"- {each['summary']}" for each in data["steps"])]
+    lines = [f"Write to {dry_run.get('env')}?"]
+    lines += [f"- {each['target']}: {each['summary']}" for each in data["steps"]]
     if data.get("affected") is not None:
         lines.append(f"Rows affected: {data['affected']}")
     if isinstance(undo := data.get("undo"), dict):
