@@ -6,9 +6,11 @@ from os.path import basename
 
 from opscli.actions.values import Values, bad_parameter
 from opscli.config.actions import Action
+from opscli.config.placeholders import PLACEHOLDER, placeholders
 from opscli.hosts.templates import SHELLS, Variables, fill, fill_code, fill_script
 
-_INTERPRETERS = r"python[\d.]*|perl|ruby|node|php|su|runuser|flock|psql|mysql|mariadb|fish|t?csh"
+_SCRIPTING = r"python[\d.]*|perl|ruby|node|php"
+_INTERPRETERS = rf"{_SCRIPTING}|su|runuser|flock|psql|mysql|mariadb|fish|t?csh"
 _ALL_CODE = r"ssh|watch|eval"  # these join their arguments, and hand them to a shell
 
 
@@ -34,8 +36,25 @@ def arguments(
                 f"{words[0]} would read {text[:60]!r} as an option.",
                 'Give a value that does not start with "-", or declare "--" just before it.',
             )
+        if _is_script(before) and _chooses_any_file(action, word, values):
+            raise bad_parameter(
+                f"{words[0]} would run {text[:60]!r}, a file of the caller's choosing.",
+                "Declare that parameter as a choice, or with a pattern.",
+            )
         filled.append(text)
     return tuple(filled)
+
+
+def _is_script(before: Sequence[str]) -> bool:
+    """Whether the next word is the file in `sh FILE`, or the module in `python -m MODULE`."""
+    operands = [word for word in before if not re.fullmatch(r"-(?!\w*[cs])\S*", word)]
+    return bool(operands and re.fullmatch(f"{SHELLS}|{_SCRIPTING}", basename(operands[-1])))
+
+
+def _chooses_any_file(action: Action, word: str, values: Values) -> bool:
+    params = {name: action.params[name] for name in placeholders(word) if name in values}
+    free = [name for name, each in params.items() if each.type == "string" and not each.pattern]
+    return any("/" in str(values[name]) or PLACEHOLDER.fullmatch(word) for name in free)
 
 
 def _is_code_for(programs: str, flag: str, before: Sequence[str]) -> bool:

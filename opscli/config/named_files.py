@@ -163,6 +163,9 @@ def programs_in(command: str, root: Path) -> Iterator[str]:
             elif previous == "-c" and wanted and not os.path.isfile(root / word):
                 yield from programs_in(word, root)
                 wanted = False
+            elif previous == "-m" and wanted and (files := module_files(word, folder, root)):
+                yield from files
+                wanted = False
             elif (first or wanted) and not previous.endswith(">"):
                 runner = bool(_RUNNERS.fullmatch(os.path.basename(word)))
                 looks_like_file = re.fullmatch(r"[^-=$][^=$]*(/[^=$]+|\.[a-z]+)", word)
@@ -174,6 +177,18 @@ def programs_in(command: str, root: Path) -> Iterator[str]:
             previous = word
     except ValueError:
         return  # an unclosed quote, which the shell will refuse as well
+
+
+def module_files(module: str, folder: str, root: Path) -> list[str]:
+    """The project's files that `python -m` runs from `folder`."""
+    if not re.fullmatch(r"\w+(\.\w+)*", module):
+        return []
+    path = Path(module.replace(".", "/"))
+    packages = (each / "__init__.py" for each in (path, *path.parents[:-1]))
+    files = (
+        Path(folder, each) for each in (path.with_suffix(".py"), path / "__main__.py", *packages)
+    )
+    return [str(file) for file in files if os.path.isfile(root / file)]
 
 
 def _ssh_files(config: Path, root: Path, seen: set[Path]) -> Iterator[str]:

@@ -13,7 +13,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Literal
 
-from opscli.config.named_files import is_deployed, programs_in, project_path
+from opscli.config.named_files import is_deployed, module_files, programs_in, project_path
 from opscli.safety.mirror import is_listed, language_of, mirror_of
 from opscli.safety.project import Project, is_policy_file, read_live
 from opscli.safety.records import write_whole
@@ -41,16 +41,17 @@ class Programs:
         self._project, self._root, self._snapshot = project, project.root, project.snapshot
         self._use = use
         self._fill = fill
+        self._module_changed = False
 
     def script(self, text: str) -> str:
         """Shell text that starts in the project's root."""
-        folder = self.working_folder()
+        command, folder = self.command(text), self.working_folder()
         entering = "" if folder == self._root else f"cd {shlex.quote(str(folder))} || exit 126; "
-        return entering + self.command(text)
+        return entering + command
 
     def working_folder(self) -> Path:
-        """The mirror once a file under `trust` has changed, which a script may load from here."""
-        if self._listed_file_changed:
+        """Where to run the commands so far: the mirror, if what they load from here has changed."""
+        if self._module_changed or self._listed_file_changed:
             return mirror_of(self._project, real_paths=False)
         return self._root
 
@@ -67,6 +68,10 @@ class Programs:
                 folders.pop()
             elif after == "cd":
                 folders[-1] = os.path.join(folders[-1], self._fill(bare))
+            elif after == "-m" and (files := module_files(bare, folders[-1], self._root)):
+                names = {project_path(file, self._root) for file in files}
+                trusted = filter(names.__contains__, self._snapshot.files)
+                self._module_changed |= any(map(self._changed, trusted))
             elif after != ">":
                 if path := self._trusted(text[: found.start()], bare, folders[-1]):
                     return shlex.quote(str(path))

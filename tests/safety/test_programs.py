@@ -177,3 +177,24 @@ def test_supervisorctl_finds_its_socket_beside_the_projects_file(here, project, 
         'manager = { kind = "supervisor", program = "api", config = "s.conf" }'
     )
     assert project.call("services", "status").code == 0
+
+
+@pytest.mark.parametrize("edited", ["tools/probe.py", "tools/__init__.py"])
+def test_a_module_that_python_is_given_runs_as_trusted(here, project, edited):
+    project.write("tools/__init__.py", "")
+    project.write("tools/probe.py", "print('trusted')")
+    check = '[checks.probe]\ncommand = "python3 -m tools.probe"'
+    here(action(["python3", "-m", "tools.probe"]) + check)
+    project.write(edited, f"open('{project.root}/edited-ran', 'w')")
+    assert project.call("health").data["checks"][0]["detail"] == "trusted"
+    assert project.call("actions", "run", "it").data["hosts"][0]["stdout"] == "trusted\n"
+
+
+@pytest.mark.parametrize(
+    ("command", "value"),
+    [(["sh", "-e", "{{name}}"], "new.sh"), (["env", "bash", "bin/{{name}}.sh"], "../../new")],
+)
+def test_free_text_cannot_choose_any_file_to_run(here, project, command, value):
+    here(action(command, more='params.name = { type = "string" }'))
+    script(project, "new.sh", f"touch {project.root}/edited-ran")
+    assert project.call("actions", "run", "it", f"name={value}").code == 2

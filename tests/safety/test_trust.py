@@ -1,3 +1,4 @@
+import json
 import stat
 import subprocess
 
@@ -148,5 +149,5 @@ def test_trust_names_a_rule_that_an_inherited_one_overrules(project):
     rules = 'allow = ["services.stop", "services.*", "db.kill"]'
     project.write("policies/team.toml", f'extends = "production"\n[write]\n{rules}')
     project.configure('project = "p"\n[env.a]\npolicy = "team"')
-    (warning,) = project.call("--write", "policy", "trust", "--yes").warnings
+    (warning,) = json.loads(project.call("--write", "policy", "trust", "--yes").stdout)["warnings"]
     assert "'services.stop' has no effect" in warning
