@@ -15,6 +15,7 @@ _LISTED = {False: ("env",), True: ("env", "dry_run", "reason")}
 _UNLISTED = (
     *("victim", "digest", "replaces", "expect_hosts", "run"),  # pins, which a dry run supplies
     *("before", "user", "no_undo", "skip_host", "ignore_check", "migration", "services", "host"),
+    *("stop_steps", "until", "account", "by"),
 )
 _NEVER = ("format", "json", "verbose", "watch")
 _DESCRIPTIONS = {

@@ -9,6 +9,7 @@ narration.py    a course as steps and sentences
 rollout.py      runs a course under the lease, and turns back on failure
 job_spec.py     the migration's Job
 migration.py    starts that Job, and reads its outcome back
+pod_output.py   what a failed pod printed
 status.py       deploy status and history
 recovery.py     deploy unlock and deploy resolve
 """

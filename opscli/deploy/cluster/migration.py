@@ -21,7 +21,6 @@ from opscli.cluster.objects import (
     Template,
 )
 from opscli.cluster.pod_text import redactor
-from opscli.cluster.workloads import may_read_logs
 from opscli.config.clusters import CLUSTER
 from opscli.config.services import Service
 from opscli.deploy.cluster.history import MigrationOutcome
@@ -34,7 +33,6 @@ from opscli.errors import (
     OutcomeUnknown,
     Unreachable,
 )
-from opscli.health.secrets import learn_all
 from opscli.hosts.deadline import Deadline, pause
 from opscli.wording import shortened
 
@@ -204,16 +202,3 @@ def _explained(client: Reader, seen: Sighting) -> Sighting:
                 causes.append(shortened(redact(event.message.rpartition("forbidden: ")[2]), 300))
     why = causes[0] if causes else seen.detail or "its Job made no pod"
     return replace(seen, detail=f"it could not start: {why}")
-
-
-def output_of(client: Reader, service: Service, seen: Sighting) -> list[str]:
-    """Redacted. Empty if policy or the cluster withholds it."""
-    if not (seen.job and seen.pods and may_read_logs(client.access, service)):
-        return []
-    learn_all(client.access)
-    pod, container = seen.pods[-1], seen.job.spec.template.spec.containers[0]
-    query: dict[str, str | int] = {"container": container.name, "tailLines": 200}
-    with suppress(OpsError):
-        printed = client.log(pod.name, query | {"limitBytes": 10**6}).decode(errors="replace")
-        return redactor(client.access, [pod.spec])(printed).splitlines()
-    return []

@@ -16,9 +16,10 @@ from opscli.deploy.cluster.course import Course, chart, require_unowned
 from opscli.deploy.cluster.history import MIGRATE, ROLL, Release, Run
 from opscli.deploy.cluster.job_spec import job_for, job_name
 from opscli.deploy.cluster.narration import notes_on
+from opscli.deploy.cluster.pod_output import last_output
 from opscli.deploy.cluster.scene import survey_scene
 from opscli.deploy.cluster.status import row_of
-from opscli.deploy.cluster.templates import member_of
+from opscli.deploy.cluster.templates import Member, member_of
 from opscli.deploy.deployment import Group
 from opscli.deploy.journal import RECHECK, Ending
 from opscli.deploy.migration import migration_unknown
@@ -188,7 +189,8 @@ class _Rollout:
         if seen.job and seen.job.spec.suspend:
             migration.discard(client, name)
         if seen.outcome != "applied":
-            output = last_lines(migration.output_of(client, main.service, seen))
+            pods = [pod.name for pod in seen.pods]
+            output = last_output(client, main.service, pods[-1], main.container) if pods else []
             raise _Halt(MIGRATE, seen.detail, facts={"job": name, "output": output})
 
     def _roll(self) -> None:
@@ -243,7 +245,7 @@ class _Rollout:
 
     def _as_found(self, service: Service, release: Release) -> dict[str, Any]:
         """For a template whose revision the cluster has pruned during this very run."""
-        found = next(each for each in self._course.scene.members if each.name == service.name)
+        found = self._as_surveyed(service)
         return found.with_image(found.template, release.workloads[str(found.workload)].image)
 
     def _prove(self, service: Service, workload: Workload, *, settle: bool) -> Verdict:
@@ -259,10 +261,21 @@ class _Rollout:
             raise _Halt(f"watch {service.name}", verdict.detail, _CHANGED)
         if verdict.result == "failed":
             # Read before turning back, while the failed release's pods are still there.
-            cluster = self._access.env.cluster
-            log = last_lines(tail(self._access, service, cluster)) if cluster else []
+            log = self._log_of(service, verdict)
             causes = [str(each) for each in verdict.causes[:5]]
             raise _Halt(step, verdict.detail, facts={"output": causes, "log": log})
+
+    def _log_of(self, service: Service, verdict: Verdict) -> list[str]:
+        """The failed pod's, where one is to blame: the older pods' lines would bury it."""
+        for cause in verdict.causes:
+            if cause.pods:
+                container = cause.container or self._as_surveyed(service).container
+                return last_output(self._client, service, cause.pods[0], container)
+        cluster = self._access.env.cluster
+        return last_lines(tail(self._access, service, cluster)) if cluster else []
+
+    def _as_surveyed(self, service: Service) -> Member:
+        return next(each for each in self._course.scene.members if each.name == service.name)
 
     def _halt(self, halt: _Halt) -> Result:
         run, stuck = self._run, {}

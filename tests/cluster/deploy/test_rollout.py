@@ -30,6 +30,7 @@ def test_good_bad_good_rollback_ends_on_the_first(api, kind):
     bad = api.deploy("shop:2-crash")
     assert (bad.code, bad.error["code"], bad.data["result"]) == (1, "rolled_back", "rolled_back")
     assert "exit code 3: KeyError" in bad.error["message"]
+    assert bad.data["failed"]["log"][-2:] == ["KeyError: 'PAYMENTS_URL'", "shutting down"]
     assert api.running() == [("shop:1", True)] * count
 
     assert api.deploy("shop:3").code == 0
