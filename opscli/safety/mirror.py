@@ -63,10 +63,10 @@ def _shell_script(content: bytes, copy: Path, real: Path) -> bytes:
     if not re.search(rb"\$\{?0|BASH_SOURCE", content):
         return content
     here, there = shlex.quote(str(copy)), shlex.quote(str(real))
-    again = shlex.quote(f'eval "$(cat {here})"')
+    again = """'eval "set -'$-""" + shlex.quote(f'; $(cat {here})"')  # with this shell's options
     prelude = (
         f"opscli_source={there}; case $0${{ZSH_VERSION-}}${{KSH_VERSION-}} in {here}) "
-        f'exec "${{BASH:-/bin/sh}}" "-c$-" {again} {there} "$@";; esac; '
+        f'exec "${{BASH:-/bin/sh}}" -c {again} {there} "$@";; esac; '
     )
     start = content.find(b"\n") + 1 if content.startswith(b"#!") else 0
     body = content[start:].replace(b"BASH_SOURCE", b"opscli_source")
@@ -82,7 +82,8 @@ if __name__ == "__main__":
     if {not imports_copies} and sys.path[0] == os.path.dirname(os.path.realpath(__file__)):
         sys.path[0] = {str(real.parent)!a}
 __file__ = {str(real)!a}
-exec(compile({content!a}, __file__, "exec"))
+opscli_source = {content!a}  # on a line that no traceback quotes
+exec(compile(opscli_source, __file__, "exec"))
 """
     comments = _LEADING_COMMENTS.match(content)
     return (comments[0] if comments else b"") + launcher.encode()

@@ -25,6 +25,8 @@ from opscli.safety.records import write_whole
 Use = Literal["read", "write", "by_path"]
 
 _FINDS_ITSELF = re.compile(rb"(?i)__(?:dir|file)(?:name|__)|FindBin|import\.meta|dirname\W+\$\{?0")
+# `python -m unittest` makes a module's name of the path that it is given.
+_AFTER_A_MODULE = re.compile(r"python[^;&|\n]*\s-m\s[^;&|\n]*\Z")
 _WORD = re.compile(r"""'[^']*'|"[^"]*"|[()>]|[^\s;&|()<>`'"]+""")
 _SSH_LINE = re.compile(
     r"(?im)^([ \t]*(include|match|(?:proxy|knownhosts)command|\w+knownhostsfile|revokedhostkeys)"
@@ -140,7 +142,8 @@ class Programs:
             appeared = named and os.path.isfile(self._root / name)
             return self._project.copies / name if appeared else None  # where it is missing
         changed = self._listed_file_changed or self._changed(name)
-        if not changed and (not is_program or self._runs_in_place(name)):
+        is_started = is_program and not _AFTER_A_MODULE.search(before)
+        if not changed and (not is_started or self._runs_in_place(name)):
             return None
         # From its real path, a script would reach the edited files.
         real_paths = not (changed or self._names_a_changed_file(name))
@@ -165,9 +168,12 @@ class Programs:
         return any(map(self._changed, listed))
 
     def _names_a_changed_file(self, name: str) -> bool:
-        files = self._snapshot.files
-        named = (each for each in files if os.fsencode(Path(each).stem) in files[name])
-        return any(map(self._changed, named))
+        text = os.fsdecode(self._snapshot.files[name])
+        return any(
+            re.search(rf"(?<!\w){re.escape(Path(each).stem)}(?!\w)", text) and self._changed(each)
+            for each in self._snapshot.files
+            if not each.endswith(".toml")
+        )
 
     def _changed(self, name: str) -> bool:
         return read_live(self._project.location, name) != self._snapshot.files[name]

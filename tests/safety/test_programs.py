@@ -198,3 +198,21 @@ def test_free_text_cannot_choose_any_file_to_run(here, project, command, value):
     here(action(command, more='params.name = { type = "string" }'))
     script(project, "new.sh", f"touch {project.root}/edited-ran")
     assert project.call("actions", "run", "it", f"name={value}").code == 2
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [("it.py", "#!/usr/bin/env python3\n1/0\n"), ("it.sh", "#!/bin/sh -x\necho $0; exit 1\n")],
+)
+def test_a_traceback_or_a_trace_does_not_print_the_whole_script(here, project, name, text):
+    project.write(name, f"{text}# a remark\n").chmod(0o755)
+    stderr = here(action([f"./{name}"])).call("actions", "run", "it").data["hosts"][0]["stderr"]
+    assert "1/0" in stderr or "+ exit 1" in stderr
+    assert "a remark" not in stderr
+
+
+def test_a_test_runner_is_given_the_path_as_written(here, project):
+    case = "import unittest\nclass Smoke(unittest.TestCase):\n  def test(self): pass"
+    project.write("checks/smoke.py", case)
+    here('[checks.probe]\ncommand = "python3 -m unittest checks/smoke.py"')
+    assert project.call("health").data["status"] == "ok"
