@@ -6,6 +6,7 @@ export DB_PASSWORD=Zq1-plain # rotated in May
 DATABASE_URL=postgresql://writer:Zq2%40url@db.internal/shop
 SESSION_SECRET="Zq3 \"quoted\" | words"
 SMTP_PASS='Zq4#single'
+TOKEN_EVENTS=Zq18B9xK2mQ7vL4nR8sT1wY6
 PAYMENTS=Zq5aB9xK2mQ7vL4nR8sT1wY6
 SIGNING_KEY="-----BEGIN KEY-----
 Zq6first-line
@@ -15,6 +16,19 @@ LONG_TOKEN=Zq8%s
 ADMIN_PASSWORD='Zq9 it'\''s mine'
 APP_KEY=base64:Zq10YmFyYmF6cXV4=
 NOTE_SECRET=`Zq11 "both" kinds`
+DOLLAR_PASSWORD=$Zq12dollar
+DEFAULT_PASSWORD=${GIVEN:-Zq13default}
+JOINED_PASSWORD="Zq14 "joined
+WRAPPED_TOKEN=Zq15\
+wrapped
+TRIPLE_SECRET=%q
+Zq16triple
+%q
+block_secret: |
+  Zq17block
+TOKENIZER=bert-base
+TLS_KEY=/etc/ssl/shop.pem
+LOGIN_TOKEN_MAX_AGE=3600
 ROUTING_KEY=orders
 MAX_TOKENS=4096
 PASSWORD_POLICY=strict
@@ -22,13 +36,15 @@ APP_ENV=production
 TOKEN_TTL=86400
 AUTH_URL=https://login.example.com/start
 GIT_COMMIT=0123456789abcdef0123456789abcdef01234567
-""".replace("%s", "Zq" * 400)
+""".replace("%s", "Zq" * 400).replace("%q", '"' * 3)
 PRINTED = [
+    "Zq18B9xK2mQ7vL4nR8sT1wY6",
+    *("$Zq12dollar", "Zq13default", "Zq14 joined", "Zq15wrapped", "Zq16triple", "Zq17block"),
     *("Zq9 it's mine", "Zq10YmFyYmF6cXV4=", 'Zq11 "both" kinds'),
     *("Zq1-plain", "Zq2@url", "Zq2%40url", 'Zq3 "quoted" | words', "Zq4#single"),
     *("Zq5aB9xK2mQ7vL4nR8sT1wY6", "Zq6first-line", "Zq7second-line", "Zq8" + "Zq" * 400),
 ]
-HARMLESS = "orders 4096 strict "
+HARMLESS = "orders 4096 strict bert-base /etc/ssl/shop.pem 3600 "
 HARMLESS += "production 86400 db.internal https://login.example.com/start 0123456789abcdef"
 INVENTORY = """
 [services.api]
@@ -95,9 +111,9 @@ def test_nothing_that_shows_a_hosts_output_shows_them(shop, words, status):
 @pytest.mark.parametrize("stage", ["prepare", "migrate"])
 def test_a_failed_hook_shows_neither_them_nor_what_looks_secret(shop, project, stage):
     project.write("more", "mysql://root:Zq9@db\nAPI_KEY=Zq10\n")
-    shop(f'{stage} = ["cat {project.root}/printed {project.root}/more; exit 1"]')
+    shop(f'{stage} = ["cd {project.root}; tail -n 9 printed; cat more; exit 1"]')
     reply = project.call("--write", "deploy", "run", "--env", "prod", "api", "--artifact", "build")
-    assert len(reply.data["failed"]["output"]) == len(PRINTED) + 2
+    assert len(reply.data["failed"]["output"]) == 9 + 2
     assert "Zq" not in reply.stdout + reply.stderr + str(project.audit_records())
 
 

@@ -36,6 +36,7 @@ KEY = ["MIIEvQIBADANBgkqhkiG9w0BAQEFAASC" * 2, "c2VjcmV0c2VjcmV0c2VjcmV0" * 2, "
         "Cookie: <session=abc123>",
         "password=<hun(ter2>",
         "password = <hunter2(>",
+        "dial app:<hunter2>@tcp(db:3306)/shop",
         "ALTER ROLE app PASSWORD '<it''s>'",
         "session <eyJhbGciOiJIUzI1NiJ9.eyJzdWIiOiIxIn0.c2ln> ended",
     ],
