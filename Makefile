@@ -9,8 +9,9 @@ COMMAND_TESTS := tests/actions tests/admin tests/agents tests/cli tests/db tests
 	tests/cluster/test_status.py tests/cluster/test_streams.py \
 	tests/health tests/output tests/safety tests/services
 # Those of them that use the link in every way, which run a third time, through a team server.
-TEAM_TESTS := tests/actions tests/cli tests/output tests/safety tests/db/test_query.py \
-	tests/db/test_export.py tests/db/test_write.py tests/deploy/test_planning.py
+TEAM_TESTS := tests/actions tests/admin tests/cli tests/output tests/safety tests/db/test_query.py \
+	tests/db/test_export.py tests/db/test_write.py tests/deploy/test_planning.py \
+	tests/services/test_logs.py
 NEWEST_PYTHON := /var/tmp/opscli-tests/python-3.14/bin/python
 SMOKE_TESTS := tests/broker/test_calls.py tests/broker/test_helper.py tests/cli tests/db/test_query.py \
 	tests/agents/test_mcp.py tests/test_readme.py

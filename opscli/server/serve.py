@@ -1,5 +1,6 @@
 """`broker serve --listen`."""
 
+import gc
 import socket
 import ssl
 from concurrent.futures import ThreadPoolExecutor
@@ -57,6 +58,10 @@ class _Server(uvicorn.Server):
 
     async def startup(self, sockets: list[socket.socket] | None = None) -> None:
         await super().startup(sockets)
+        # `entry` all but stops the collector, which suits one call and not a process that stays.
+        gc.freeze()
+        gc.collect()
+        gc.set_threshold(2000)
         port = self.servers[0].sockets[0].getsockname()[1]
         announce(self._access.caller, f"Serving {self._entrance.url} to the team, on port {port}.")
 
