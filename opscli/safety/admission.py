@@ -75,9 +75,7 @@ def _require_owner(request: Request, caller: Caller) -> None:
     if on_team or (caller.separate_account and request.options.applies and not principal.is_owner):
         place = "server" if on_team else "broker"
         hint = f"Ask whoever runs the {place}."
-        if command.name == "agent.install":
-            hint = "Save what `opscli agent rules --host HOST` and `opscli agent skill` print."
-        elif on_team:
+        if on_team:
             hint = "Its owner runs that on the server's machine, with OPSCLI_BROKER=off."
         message = f"Only the {place}'s own account may run {' '.join(command.words)}."
         raise Refused("owner_only", message, hint)
