@@ -139,9 +139,7 @@ class _Inquiry:
             why = _pull_failure([*said, waiting.message]) or waiting.reason
             return Cause("image", f"cannot pull the image {image}: {why}")
         if waiting.reason.endswith("Error"):
-            return _missing(waiting.message) or Cause(
-                "config", f"{status.name} cannot start: {waiting.message or waiting.reason}"
-            )
+            return _missing(waiting.message) or _not_started(status, waiting)
         ended = status.state.terminated
         finishes = pod.ended or status in pod.status.init_container_statuses
         if status.ready or (ended and not ended.exit_code and finishes):
@@ -152,6 +150,8 @@ class _Inquiry:
             return Cause("crash", f"{status.name} is in CrashLoopBackOff") if looping else None
         if status.state.running and not _follows_closely(status.state.running, last):
             return None
+        if last.reason == "StartError":
+            return _not_started(status, last)
         since = last.started_at.timestamp() if last.started_at else 0
         killed = last.reason != "OOMKilled" and self._failing_probe(pod, "Liveness|Startup", since)
         if killed:
@@ -256,6 +256,12 @@ def _death(pod: Pod, status: ContainerStatus, last: Phase, what: str) -> Cause:
         return Cause("oom", f"{status.name} was OOMKilled {where}", container=status.name)
     text = f"{status.name} {what} with exit code {last.exit_code}"
     return Cause("crash", text, container=status.name)
+
+
+def _not_started(status: ContainerStatus, said: Phase) -> Cause:
+    """The runtime's own reason ends a chain of wrappers that would fill the line."""
+    why = re.split(r"(?:start container process|during container init): ", said.message)[-1]
+    return Cause("config", f"{status.name} cannot start: {why or said.reason}")
 
 
 def _follows_closely(running: Phase, last: Phase) -> bool:

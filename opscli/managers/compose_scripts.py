@@ -17,14 +17,28 @@ folder=${file%/*} source=$file
   { echo "neither docker nor podman is installed" >&2; exit 127; }
 """
 
+_LABELS = ("project", "service", "oneoff", "project.working_dir")
+_FACTS = "|".join(
+    [
+        "{{.Id}}|{{.Name}}",
+        *(f'{{{{index .Config.Labels "com.docker.compose.{label}"}}}}' for label in _LABELS),
+        "{{.State.Status}}|{{.State.Pid}}|{{.State.ExitCode}}|{{.State.OOMKilled}}",
+        "{{.HostConfig.Memory}}|{{.RestartCount}}|{{json .State.StartedAt}}",
+        "{{if .State.Health}}{{.State.Health.Status}}{{end}}",
+    ]
+)
+# One that has gone since it was listed is no error. Those of `compose run` are left out.
+_CONTAINERS = rf"""
+ids=$("$engine" ps -aq --no-trunc --filter label=com.docker.compose.project) || exit
+said=
+[ -z "$ids" ] || said=$("$engine" container inspect --format '{_FACTS}' $ids 2>&1) ||
+  echo "$said" | grep -qi 'no such' || {{ echo "$said" | tail -n 1 >&2; exit 1; }}
+all=$(echo "$said" | awk -F'|' 'NF == 14 && $5 != "True" && $2 !~ /_tmp[0-9]+$/')
+"""
+
 # A wrong project means empty volumes and a second copy of the service. So the name is the one
 # that Compose would take from the files, or else the one that this folder's containers have.
 _PROJECT = r"""
-label() { printf '|{{index .Config.Labels "com.docker.compose.%s"}}' "$@"; }
-all=$("$engine" ps -aq --no-trunc --filter label=com.docker.compose.project) || exit
-[ -z "$all" ] || all=$("$engine" container inspect --format \
-  "{{.Id}}|{{.Name}}$(label project service oneoff project.working_dir)" $all 2>/dev/null |
-  awk -F'|' '$5 != "True" && $2 !~ /_tmp[0-9]+$/')  # not those of `compose run`
 named() { sed -nE "s/^$1[[:space:]]*[\"']?([^\"'#[:space:]]+).*/\1/p" "$2" 2>/dev/null | tail -1; }
 [ -n "$project" ] || project=$(named COMPOSE_PROJECT_NAME= "${source%/*}/.env")
 [ -n "$project" ] || project=$(named name: "$source")
@@ -38,8 +52,9 @@ case ${project:=$last_resort} in ''|*[!a-z0-9_-]*)
 esac
 """
 
-_BEGIN = f"""{_ARGUMENTS}{_PROJECT}
-ids=$(echo "$all" | awk -F'|' -v own="$project $service" '$3 " " $4 == own {{print $1}}')
+_BEGIN = f"""{_ARGUMENTS}{_CONTAINERS}{_PROJECT}
+own=$(echo "$all" | awk -F'|' -v own="$project $service" '$3 " " $4 == own')
+ids=$(echo "$own" | cut -d'|' -f1)
 """
 
 # On stderr, from where the manager takes them before anything is shown.
@@ -51,11 +66,6 @@ tell_variables() {{
 }} >&2 2>/dev/null
 """
 
-_FACTS = (
-    "container|{{.Id}}|{{.Name}}|{{.State.Status}}|{{.State.Pid}}|{{.State.ExitCode}}"
-    "|{{.State.OOMKilled}}|{{.HostConfig.Memory}}|{{.RestartCount}}|{{json .State.StartedAt}}"
-    "|{{if .State.Health}}{{.State.Health.Status}}{{end}}"
-)
 # A container that runs again no longer says how it died. The engine's events do.
 STATUS = rf"""{_BEGIN}
 now=$(date +%s)
@@ -65,14 +75,13 @@ if [ -z "$ids" ]; then
   grep -qE "^include:|(^|[[:space:]{{,\"'])$service[\"']? *:" "$file" || echo no-service
   exit 0
 fi
-facts=$("$engine" container inspect --format '{_FACTS}' $ids) || exit
-echo "$facts"
-again=$(echo "$facts" | awk -F'|' '$9 > 0 {{print "--filter container=" $2}}')
+echo "$own" | cut -d'|' -f1,2,7- | sed 's/^/container|/'
+again=$(echo "$own" | awk -F'|' '$12 > 0 {{print "--filter container=" $1}}')
 [ -n "$again" ] || exit 0
 case $("$engine" --version) in
   podman*) set -- --stream=false --filter event=died \
     --format 'event|{{{{.ID}}}}|die|{{{{.ContainerExitCode}}}}' ;;
-  *) set -- --until "$((now + 1))" --filter event=die --filter event=oom \
+  *) set -- --until "$(date +%s)" --filter event=die --filter event=oom \
     --format 'event|{{{{.Actor.ID}}}}|{{{{.Action}}}}|{{{{index .Actor.Attributes "exitCode"}}}}' ;;
 esac
 "$engine" events --since "$((now - {EVENT_SECONDS}))" $again "$@" 2>/dev/null | tail -n 200
@@ -105,10 +114,10 @@ if grep -qE 'depends_on|links' "$file" &&
 fi
 "$@" -p "$project" -f "$file" {UP} "$service" || exit
 # podman-compose exits 0 whatever happened, and may leave the old container running.
-own=label=com.docker.compose
-"$engine" ps -aq --no-trunc --filter "$own.project=$project" --filter "$own.service=$service" |
+by=label=com.docker.compose
+"$engine" ps -aq --no-trunc --filter "$by.project=$project" --filter "$by.service=$service" |
   grep -qvxF "${{ids:-none}}" || {{ echo "No container was made."; exit 1; }}
 """
 
 # For a hook, which runs in a release that may not be live. Then: that release's compose file.
-PROJECT = f"""{_ARGUMENTS}source=$1{_PROJECT}echo "$project"\n"""
+PROJECT = f"""{_ARGUMENTS}source=$1{_CONTAINERS}{_PROJECT}echo "$project"\n"""

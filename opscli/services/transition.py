@@ -232,6 +232,8 @@ class _Transition:
             return None if state.instance == self.instance else "it died and was started again"
         if state.state == "unknown":
             return None
+        if state.cause and state.pids:
+            return "it failed"  # a container that still runs, such as one that is unhealthy
         if self.instance is not None:
             return "it died"
         return None if state.state == "starting" or not self._manager.tracks_process else "it died"

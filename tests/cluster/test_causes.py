@@ -33,6 +33,12 @@ CRASH = "is in a crash loop with exit code 3: KeyError: 'PAYMENTS_URL'"
         ("shop:1", {"pod": BAD_INIT}, f"setup {CRASH}"),
         ("shop:oom", {"container": LIMITED}, "app was OOMKilled at its memory limit of 32Mi"),
         ("shop:unpullable", {}, "cannot pull the image shop:unpullable: not found"),
+        (
+            "shop:unstartable",
+            {},
+            'app cannot start: exec: "/bin/absent": stat /bin/absent: no such file or directory: '
+            "unknown",
+        ),
         ("shop:unready", {}, "its readiness probe fails: HTTP probe failed with statuscode: 503"),
         (
             "shop:unlive",

@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from tests.support.containers import NODE, UNPULLABLE, node_is_ready
+from tests.support.containers import NODE, UNPULLABLE, in_prod, node_is_ready
 from tests.support.databases import series
 from tests.support.waiting import eventually
 
@@ -36,14 +36,10 @@ def api(project, pods):
     return run
 
 
-def opscli(project, *argv):
-    return project.call(*argv, "--env", "prod", "--timeout", "60s")
-
-
 def health_says(project, words):
     """The first report whose summary has these words."""
     deadline = time.monotonic() + PATIENCE
-    while words not in (reply := opscli(project, "health", "check")).data["summary"]:
+    while words not in (reply := in_prod(project, "health", "check")).data["summary"]:
         assert time.monotonic() < deadline, reply.stdout
         time.sleep(1)
     print(reply.stdout)
@@ -84,7 +80,10 @@ CAUSES = {
         {"container": HUNGRY | {"resources": {"limits": {"memory": "32Mi"}}}},
         "app was OOMKilled at its memory limit of 32Mi",
     ),
-    "no-program": ({"container": {"command": ["/bin/absent"]}}, "/bin/absent"),
+    "no-program": (
+        {"container": {"command": ["/bin/absent"]}},
+        'cannot start: exec: "/bin/absent"',
+    ),
     "image": ({"image": UNPULLABLE}, f"cannot pull the image {UNPULLABLE}: dial tcp"),
     "readiness": (
         {"container": probe("readiness", httpGet=ABSENT_PAGE)},
@@ -133,7 +132,7 @@ def test_logs_hold_the_previous_run_and_no_variable(project, pods, api):
     health_says(project, "1 warning from api")
 
     def lines():
-        return [each["text"] for each in opscli(project, "services", "logs", "api").data["lines"]]
+        return [each["text"] for each in in_prod(project, "services", "logs", "api").data["lines"]]
 
     eventually(lambda: len(lines()) > 1, PATIENCE)
     assert lines() == ["first ${DB_PASSWORD}", "again ${DB_PASSWORD}"]
@@ -143,7 +142,7 @@ def test_logs_hold_the_previous_run_and_no_variable(project, pods, api):
 @pytest.mark.parametrize("kind", ["deployment", "statefulset"])
 def test_restart_scale_stop_and_start_end_when_the_pods_have(project, pods, api, kind):
     def change(*words):
-        reply = opscli(project, "--write", "services", *words)
+        reply = in_prod(project, "--write", "services", *words)
         assert reply.code == 0, reply
         return running(pods)
 
@@ -166,10 +165,10 @@ def test_an_action_runs_in_a_pod(project, pods, api):
     actions = action("where", "hostname; echo $DB_PASSWORD") + action("fail", "echo no >&2; exit 4")
     api(container={"env": [{"name": "DB_PASSWORD", "value": PASSWORD}]}, keys=actions)
     healthy(project)
-    reply = opscli(project, "actions", "run", "where")
+    reply = in_prod(project, "actions", "run", "where")
     assert reply.code == 0, reply
     assert reply.data["hosts"][0]["stdout"] == f"{pods.pod_names('api')[0]}\n${{DB_PASSWORD}}\n"
-    failed = opscli(project, "actions", "run", "fail")
+    failed = in_prod(project, "actions", "run", "fail")
     assert (failed.code, failed.data["hosts"][0]["exit"]) == (1, 4)
 
 
@@ -194,7 +193,7 @@ def test_a_database_is_reached_through_a_pod(project, guest, pods, api, database
 
 
 def deploy(project, image):
-    return opscli(project, "--write", "deploy", "run", "api", "--image", image)
+    return in_prod(project, "--write", "deploy", "run", "api", "--image", image)
 
 
 def shows_trouble(pod):
@@ -236,7 +235,7 @@ def test_a_migration_runs_once_from_the_new_image_and_a_rollback_returns(project
     assert (reply.code, reply.data["migration"]) == (0, "applied"), reply
     assert list(running(pods).values()) == ["localhost/shop:2"]
     assert deploy(project, "localhost/shop:2").data["result"] == "unchanged"
-    assert opscli(project, "--write", "deploy", "rollback", "api").code == 0
+    assert in_prod(project, "--write", "deploy", "rollback", "api").code == 0
     assert list(running(pods).values()) == [GOOD]
     assert pods.changes().count(("create", "jobs")) == 3
 

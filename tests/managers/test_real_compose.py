@@ -1,22 +1,22 @@
 """Real Docker with Compose, and rootless Podman with podman-compose: `make test-containers`."""
 
-import itertools
 import json
+import secrets
 import time
 
 import pytest
 
-from tests.support.containers import SERVE, UNPULLABLE, tarball
+from tests.support.containers import SERVE, UNPULLABLE, in_prod, tarball
 
 pytestmark = pytest.mark.containers
 
 LITERAL, INTERPOLATED, IN_FILE = "literal-value-1", "interpolated-value-2", "env-file-value-3"
 _SET_UP = {
     "docker": """mkdir -p /usr/libexec/docker/cli-plugins
-        ln -sf /mnt/docker-compose /usr/libexec/docker/cli-plugins/; systemctl start docker""",
+        ln -sf /mnt/docker-compose /usr/libexec/docker/cli-plugins/
+        usermod -aG docker admin; systemctl start docker""",
     "podman": "systemctl start user@$(id -u plain)",
 }
-_numbers = itertools.count(1)
 
 
 class Stack:
@@ -24,10 +24,9 @@ class Stack:
 
     def __init__(self, project, vm, engine):
         self.project, self.vm, self.engine = project, vm, engine
-        self.name = f"shop{next(_numbers)}"
+        self.name = f"shop-{secrets.token_hex(3)}"
         self.account = "admin" if engine == "docker" else "plain"
-        self.program = "sudo docker" if engine == "docker" else "podman"
-        self.compose = "sudo docker compose" if engine == "docker" else "podman-compose"
+        self.compose = "docker compose" if engine == "docker" else "podman-compose"
 
     def sh(self, script):
         return self.vm.ssh(script, self.account).stdout.strip()
@@ -36,7 +35,7 @@ class Stack:
         self.sh(f"mkdir -p {self.name}; cat >{self.name}/{name} <<'END'\n{text}\nEND")
 
     def declare(self, more="", settle="1s", **manager):
-        own = {"sudo": True} if self.engine == "docker" else {"engine": "podman"}
+        own = {} if self.engine == "docker" else {"engine": "podman"}
         manager = {"file": f"~/{self.name}/compose.yaml", "service": "web"} | own | manager
         keys = ", ".join(f"{key} = {json.dumps(value)}" for key, value in manager.items())
         self.project.configure(
@@ -55,7 +54,7 @@ class Stack:
         )
 
     def call(self, *argv):
-        reply = self.project.call(*argv, "--env", "prod", "--timeout", "60s")
+        reply = in_prod(self.project, *argv)
         everything = reply.stdout + reply.stderr + json.dumps(self.project.audit_records())
         assert not [each for each in (LITERAL, INTERPOLATED, IN_FILE) if each in everything]
         return reply
@@ -76,8 +75,8 @@ class Stack:
 
     def containers(self, template):
         """As the engine sees them."""
-        ids = f"$({self.program} ps -aq)"
-        return self.sh(f"{self.program} inspect --format '{template}' {ids}").splitlines()
+        ids = f"$({self.engine} ps -aq)"
+        return self.sh(f"{self.engine} inspect --format '{template}' {ids}").splitlines()
 
     def health_says(self, words):
         deadline = time.monotonic() + 200
@@ -104,13 +103,13 @@ def stack(project, guest, engine):
     made = Stack(project, guest.vm, engine)
     made.declare()
     yield made
-    made.sh(f"{made.program} ps -aq | xargs -r {made.program} rm -f")
+    made.sh(f"{made.engine} ps -aq | xargs -r {made.engine} rm -f")
 
 
 def test_it_is_made_restarted_stopped_and_started_in_one_container(stack):
     seen = "{{.Id}} {{.State.Status}} {{.State.Pid}}"
     assert stack.state() == "missing"
-    check = {"test": ["CMD", "wget", "-qO-", "127.0.0.1:8080"], "interval": "5s", "timeout": "60s"}
+    check = {"test": ["CMD", "wget", "-qO-", "127.0.0.1:8080"], "interval": "10s", "timeout": "60s"}
     stack.write("compose.yaml", compose_file(healthcheck=check))
     assert stack.state() == "stopped"
     stack.change("start")
@@ -134,6 +133,7 @@ def test_a_project_that_was_named_by_hand_is_found_and_no_variable_is_shown(stac
     stack.write(".env", f"TYPED={INTERPOLATED}")
     stack.write("c.env", f"C={IN_FILE}")
     stack.by_hand("-p other up -d")
+    stack.declare(sudo=stack.engine == "docker")
     stack.change("start")
     assert len(stack.containers("{{.Id}}")) == 1
     assert stack.logs()[:3] == ["${A}", "${TYPED}", "${C}"]
@@ -185,9 +185,9 @@ def test_a_deploy_rolls_forward_and_back_in_one_project(stack):
 
     def inside(script):
         [container] = stack.containers("{{.Id}}")
-        return stack.sh(f"{stack.program} exec {container} sh -c '{script}'")
+        return stack.sh(f"{stack.engine} exec {container} sh -c '{script}'")
 
-    migrate = f"{stack.compose} -p $COMPOSE_PROJECT_NAME run --rm -T web touch /data/migrated"
+    migrate = f"{stack.compose} run --rm -T web touch /data/migrated"
     section = f'[services.api.deploy]\npath = "~/{stack.name}"\n'
     stack.declare(f'{section}migrate = ["{migrate}"]', file="compose.yaml")
     assert deploy("one").code == 0

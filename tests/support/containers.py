@@ -32,14 +32,16 @@ _TOOLS = "sh sleep httpd cat echo dd wget test touch rm hostname nc"
 
 _JOIN = r"""
 set -e
-mkdir -p /etc/cni/net.d
+mkdir -p /etc/cni/pods
 cat >/etc/containerd/config.toml <<END
 version = 2
 [plugins."io.containerd.grpc.v1.cri"]
 sandbox_image = "localhost/shop:pause"
 cni.bin_dir = "/usr/lib/cni"
+cni.conf_dir = "/etc/cni/pods"
+disable_apparmor = true
 END
-cat >/etc/cni/net.d/pods.conflist <<END
+cat >/etc/cni/pods/bridge.conflist <<END
 {"cniVersion": "1.0.0", "name": "pods", "plugins": [{"type": "bridge", "bridge": "pods0",
  "isGateway": true, "ipam": {"type": "host-local", "subnet": "10.77.0.0/24"}}]}
 END
@@ -49,6 +51,7 @@ kind: KubeletConfiguration
 port: $port
 cgroupDriver: cgroupfs
 resolvConf: ""
+localStorageCapacityIsolation: false
 makeIPTablesUtilChains: false
 runtimeRequestTimeout: 10m
 authentication: {anonymous: {enabled: true}, webhook: {enabled: false}}
@@ -57,7 +60,7 @@ END
 cat >/etc/systemd/system/kubelet.service <<END
 [Service]
 ExecStart=/mnt/kubelet --config /etc/kubelet.yaml --kubeconfig /etc/node.conf \
-  --hostname-override localhost --node-ip 10.0.2.15
+  --hostname-override localhost --node-ip 10.0.2.15 --housekeeping-interval 60s
 END
 systemctl daemon-reload
 systemctl restart containerd
@@ -110,6 +113,8 @@ def guest_in(folder):
     shutil.copy(INSTALLED / "compose/bin/docker-compose", files)
     (files / "images.tar").write_bytes(_images())
     with booted(folder, files=files, forward=port) as machine:
+        # Otherwise each login starts a systemd of its own, which is slow under emulation.
+        machine.ssh("loginctl enable-linger root admin")
         yield Guest(machine, port)
 
 
@@ -125,6 +130,12 @@ def joined(guest):
             yield plane
         finally:
             vm.ssh("systemctl stop kubelet")
+
+
+def in_prod(project, *argv):
+    """With time enough for an emulated machine."""
+    verb = 3 if argv[0] == "--write" else 2
+    return project.call(*argv[:verb], "--env", "prod", *argv[verb:], "--timeout", "60s")
 
 
 def node_is_ready(plane):

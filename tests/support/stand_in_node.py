@@ -5,6 +5,7 @@ A word in the tag of a container's image says how it behaves, as in `shop:2-cras
     crash       prints a traceback and exits 3, again and again (once, in a Job)
     oom         is OOMKilled
     unpullable  its image is not found
+    unstartable its program does not exist
     unready     runs, and fails its readiness probe
     unlive      is restarted by its liveness probe
     flaky       is ready for a second, then crashes
@@ -34,6 +35,11 @@ TRACEBACK = [
     "KeyError: 'PAYMENTS_URL'",
     "shutting down",
 ]
+NO_PROGRAM = (
+    "failed to create containerd task: failed to create shim task: OCI runtime create failed: "
+    'runc create failed: unable to start container process: exec: "/bin/absent": '
+    "stat /bin/absent: no such file or directory: unknown"
+)
 
 
 def now():
@@ -172,6 +178,12 @@ class StandInNode:
             self._warn(pod, "Failed", why)
             waiting = {"reason": "ImagePullBackOff", "message": f'Back-off pulling image "{image}"'}
             return _status(container, {"waiting": waiting})
+        if behaviour == "unstartable":
+            end = {"terminated": {"exitCode": 128, "reason": "StartError", "message": NO_PROGRAM}}
+            if pod["spec"]["restartPolicy"] == "Never":
+                return _status(container, end)
+            waiting = {"waiting": {"reason": "CrashLoopBackOff"}}
+            return _status(container, waiting, restartCount=1, lastState=end)
         if behaviour in ("crash", "oom", "unlive"):
             return self._die(pod, container, behaviour)
         if not self.logs[namespace, name, container["name"], False]:
@@ -252,7 +264,17 @@ class StandInNode:
 
 
 def _behaviour(container):
-    known = {"crash", "oom", "unpullable", "unready", "unlive", "flaky", "slow", "held"}
+    known = {
+        "crash",
+        "oom",
+        "unpullable",
+        "unstartable",
+        "unready",
+        "unlive",
+        "flaky",
+        "slow",
+        "held",
+    }
     tag = container["image"].partition("@")[0].rpartition(":")[2]
     return next((word for word in tag.split("-") if word in known), "good")
 
