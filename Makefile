@@ -70,6 +70,8 @@ constraints: .venv/installed
 
 .venv/installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
+	@# An older pip writes a launcher that imports `re`, which takes as long as a warm call.
+	$(BIN)/python -m pip install --quiet 'pip>=26'
 	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable '.[dev]'
 	$(BIN)/python -m compileall -q opscli
 	touch $@
