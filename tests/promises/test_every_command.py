@@ -31,7 +31,7 @@ def runtimes(name):
         return [True]
     if name in ("services.reload", "deploy.resolve"):
         return [False]
-    return [False, True] if name.startswith(("services.", "health.")) else [False]
+    return [False, True] if name.startswith(("services.", "deploy.", "health.")) else [False]
 
 
 CASES = {
