@@ -25,19 +25,26 @@ _UNTRACEABLE = {"call", "execute", "do", "prepare"}
 # Functions whose arguments name a setting or a key, and then give its value.
 _TAKE_KEYS = ("json", "set_config")
 _DEEPEST = 50
+_PLUGIN = re.compile(r"'(?:(?:mysql_native|caching_sha2|sha256)_password|auth_socket)'")
+
+# A long INSERT is mostly rows of bare values. All but the last make one token, for speed.
+_ROW = r"\(\s*+{0}\s*+(?:,\s*+{0}\s*+)*+\)"
+_NUMBER = r"0[xX][0-9a-fA-F]+|0[bB][01]+|\d+\.?\d*(?:[eE][-+]?\d+)?"
+_CONSTANT = r"(?i:null|true|false|default|now\(\)|current_timestamp)"
 
 Positions = Callable[[int], Secrecy]
 
 
 @dataclass
 class Token:
-    kind: str  # word, string, number or comment; a symbol is a word
+    kind: str  # word, string, number or comment; a symbol is a word. `rows` stays in this module
     text: str
     start: int
     word: str = ""  # in lower case
     name: str = ""  # the column that it may be
     secrecy: Secrecy = Secrecy.NONE  # a name's own, or that of the column which a literal is for
     inside: "list[Token]" = field(default_factory=list)  # a bracket's
+    positions: Positions | None = None  # of the columns that rows fill
 
     @property
     def is_query(self) -> bool:
@@ -54,18 +61,20 @@ class Token:
         return max([own, *(each.named for each in inside if id(each) not in counted)])
 
 
+def _quoted(quote: str, escapes: bool) -> str:
+    inside = rf"[^{quote}\\]++|\\.?" if escapes else f"[^{quote}]++"
+    return rf"{quote}(?:{inside}|{quote}{quote})*+(?:{quote}|\Z)"
+
+
 @cache
 def _scanner(escapes: bool, dollars: bool) -> re.Pattern[str]:
-    def quoted(quote: str) -> str:
-        inside = rf"[^{quote}\\]|\\.?" if escapes else f"[^{quote}]"
-        return rf"{quote}(?:{inside}|{quote}{quote})*+(?:{quote}|\Z)"
-
     dollar = r"|(?P<tag>\$(?!\d)\w*\$).*?(?:(?P=tag)|\Z)" if dollars else ""
     comment = r"--[^\n]*|/\*(?!M?!).*?(?:\*/|\Z)" + ("" if dollars else r"|#[^\n]*")
-    string = "|".join(map(quoted, "'\"")) + dollar
+    single, double = (_quoted(quote, escapes) for quote in "'\"")
+    row = _ROW.format(f"(?>{single}|-?(?:{_NUMBER})|{_CONSTANT})")
     return re.compile(
-        rf"(?P<comment>{comment})|(?:[a-zA-Z]&?|_\w+)?(?P<string>{string})"
-        r"|(?P<number>0[xX][0-9a-fA-F]+|0[bB][01]+|\d+\.?\d*(?:[eE][-+]?\d+)?)"
+        rf"(?P<comment>{comment})|(?:[a-zA-Z]&?|_\w+)?(?P<string>{single}|{double}{dollar})"
+        rf"|(?P<number>{_NUMBER})|(?i:values)\s*+(?P<rows>(?:{row}\s*+,\s*+)++)"
         r"|(?P<word>`[^`]*`|[\w$]+|[^\s\w])",
         re.DOTALL,
     )
@@ -78,6 +87,11 @@ def statements(sql: str, escapes: bool, dollars: bool, hiding: Hiding) -> Iterat
     for found in _scanner(escapes, dollars).finditer(sql):
         kind = found.lastgroup or "word"
         token = Token(kind, found[kind], found.start(kind))
+        if kind == "rows":
+            previous = ","
+            opening = Token("word", found[0][:6], found.start(), "values")
+            tokens += [opening, token, Token("word", ",", sql.rindex(",", 0, found.end()), ",")]
+            continue
         following = sql[found.end() : found.end() + 2].strip()[:1]
         if kind == "word" or (token.text[0] == '"' and previous != "="):
             token.word = token.text.lower() if kind == "word" else ""
@@ -86,11 +100,30 @@ def statements(sql: str, escapes: bool, dollars: bool, hiding: Hiding) -> Iterat
                 token.kind = "word"
         previous = previous if kind == "comment" else token.word
         if token.word == ";":
-            yield _marked(tokens, hiding)
+            yield _with_cells(_marked(tokens, hiding), escapes)
             tokens = []
         else:
             tokens.append(token)
-    yield _marked(tokens, hiding)
+    yield _with_cells(_marked(tokens, hiding), escapes)
+
+
+def _with_cells(tokens: list[Token], escapes: bool) -> list[Token]:
+    """Puts the literals of rows in their place."""
+    single = _quoted("'", escapes)
+    cell = rf"(?s)([(,])\s*+(?:(?P<string>{single})|-?(?P<number>{_NUMBER})|{_CONSTANT})"
+    found, position = [], 0
+    for token in tokens:
+        if token.kind != "rows":
+            found.append(token)
+            continue
+        secrecy_at = cache(token.positions or (lambda _: Secrecy.NONE))
+        for each in re.finditer(cell, token.text):
+            position = 0 if each[1] == "(" else position + 1
+            if kind := each.lastgroup:
+                secrecy = max(secrecy_at(position), token.secrecy)
+                start = token.start + each.start(kind)
+                found.append(Token(kind, each[kind], start, secrecy=secrecy))
+    return found
 
 
 def _marked(tokens: list[Token], hiding: Hiding) -> list[Token]:
@@ -117,7 +150,7 @@ def _marked(tokens: list[Token], hiding: Hiding) -> list[Token]:
             token.kind = "word" if token.secrecy and before.word != "by" else token.kind
         if token.word.endswith("crypt"):
             token.secrecy = Secrecy.CREDENTIAL
-        if token.kind != "word":
+        if token.kind != "word" and not (before.word == "with" and _PLUGIN.fullmatch(token.text)):
             token.secrecy = floor
     binds = any(token.word.startswith(("insert", "replace", *_TAKE_KEYS)) for token in code)
     if binds or any(token.secrecy for token in code):
@@ -192,6 +225,8 @@ class _Binder:
                 positions = self._targets(term)
             elif clause == "values" and positions:
                 for row in term:
+                    if row.kind == "rows":
+                        row.secrecy, row.positions = max(row.secrecy, secrecy), positions
                     self._list(row.inside, secrecy, positions)
             elif clause in ("", "select") and positions:
                 secrecy = max(secrecy, positions(index))

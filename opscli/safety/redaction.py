@@ -31,6 +31,7 @@ _VALUE = re.compile(
 _ELEMENT_START = re.compile(r'[{,]"[\w.]*\Z')
 _ELEMENT_REST = re.compile(r'(?P<element>(?:[^"\\]|\\.)++)')
 _REMARK = re.compile(r"(?<!\w)(\w++)(?:\s*+[=:]|\s++(?:is|was|to)\b|\s*+(?=['\"]))")
+_MAY_HOLD_MORE = re.compile(r"""=|://|['"$].""", re.DOTALL)
 _NESTING = 3
 _CREDENTIALS_ONLY = Hiding()
 
@@ -48,7 +49,7 @@ def _masks(
                 masked = _comment(token.text, hiding, whole=has_secrets)
             elif token.kind != "word" and (literals or _is_secret(token)):
                 masked = "?" if token.kind == "number" else MASK
-            elif token.kind == "string":
+            elif token.kind == "string" and _MAY_HOLD_MORE.search(token.text, 1):
                 masked = _inside(token.text, hiding, nesting)
             yield token.start, token.start + len(token.text), masked
 
@@ -95,16 +96,14 @@ def _redact(sql: str, literals: bool, hiding: Hiding, nesting: int) -> str:
         for dollar in dollars
     ]
     # Each reading that has a literal begin at a place must also have it end at the same place.
-    ends: dict[int, set[int]] = {}
-    for start, end, _ in set().union(*readings):
-        ends.setdefault(start, set()).add(end)
+    spans = set[Span]().union(*readings)
+    ends = Counter(start for start, _ in {span[:2] for span in spans})
     pieces, position = [], 0
-    changed = {
-        span for reading in readings for span in reading if sql[span[0] : span[1]] != span[2]
-    }
-    for start, end, masked in sorted(changed, key=lambda span: (span[0], -span[1])):
+    changed = [span for span in spans if sql[span[0] : span[1]] != span[2]]
+    # Of two masks for one literal, the shorter keeps less of it.
+    for start, end, masked in sorted(changed, key=lambda it: (it[0], -it[1], len(it[2]))):
         if start >= position:
-            doubtful = masked == MASK and len(ends[start]) > 1 and not literals
+            doubtful = masked == MASK and ends[start] > 1 and not literals
             pieces += [sql[position:start], DOUBTFUL_MASK if doubtful else masked]
         elif end > position:
             pieces[-1] = MASK if literals else DOUBTFUL_MASK

@@ -91,6 +91,19 @@ def test_only_a_literal_that_may_be_a_hidden_columns_is_masked(sql):
     assert redact_sql(sql, hiding=hiding) == sql.replace("'X'", "'***'")
 
 
+@pytest.mark.parametrize("cell", ["'a), (b'", "-1.5", "NULL", "now()", "'it''s $1'", "lower('A')"])
+def test_each_row_of_a_long_insert_is_masked_by_position(cell):
+    rows = [f"({cell}, 'X', {n}00, 'host=a password=X')" for n in range(1, 5)]
+    sql = f"INSERT INTO u (a, password, n, link) VALUES {', '.join(rows)}"
+    assert redact_sql(sql) == sql.replace("X", "***")
+
+
+def test_a_literal_that_one_way_of_quoting_calls_secret_is_masked_whole():
+    for n in range(20):
+        sql = f"WITH v AS (VALUES ('p://u{n}:b@h', 'a\\')) INSERT INTO u (password) SELECT * FROM v"
+        assert "p://" not in redact_sql(sql)
+
+
 def test_every_literal_can_be_masked():
     sql = 'SELECT "t".a1 FROM t WHERE b = \'x\' AND c IN (42, 0xFF, "y") AND d = $$z$$'
     masked = "SELECT \"t\".a1 FROM t WHERE b = '***' AND c IN (?, ?, '***') AND d = '***'"

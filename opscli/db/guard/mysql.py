@@ -84,7 +84,9 @@ def ask(
         for n, (template, schema, name) in enumerate(asked)
     )
     rows = catalog.fetch(sql + MYSQL_ENDING) if asked else ()
-    return {int(n): list(same) for n, same in groupby(rows, itemgetter(0))}
+    # Sorted here, because ORDER BY costs the server a temporary table.
+    ordered = sorted(rows, key=lambda row: (int(row[0]), int(row[5])))
+    return {int(n): list(same) for n, same in groupby(ordered, itemgetter(0))}
 
 
 def _unlisted(catalog: Catalog, source: Source, relation: Reference) -> Iterator[Concern]:

@@ -36,6 +36,9 @@ class _Function(msgspec.Struct, frozen=True):
     extension: str | None
     types: list[int]
     polymorphic: bool
+    row_columns: list[str]  # of the row type that it returns
+    parameters: list[str]
+    modes: list[str]
     stands_for: list[int]  # an aggregate's parts, or the built-in behind another name
 
 
@@ -193,4 +196,7 @@ def _body(
         types=frozenset(function.types) | (given if function.polymorphic else frozenset()),
         bound=None if function.in_body is None else Bound.of(function.in_body),
     )
-    return Source(code, "function", f"{function.name}()", concerns=concerns, scope=scope)
+    parameters = zip(function.parameters, function.modes, strict=False)
+    columns = function.row_columns or [name for name, mode in parameters if mode in "obt"]
+    name = f"{function.name}()"
+    return Source(code, "function", name, concerns=concerns, scope=scope, columns=columns)

@@ -2,6 +2,9 @@
 
 What a user or an extension made has an oid of 16384 or more. Languages 12 and 13 are compiled, and
 14 is SQL. Type 2281 is `internal`: only the server can call a function that takes or returns it.
+
+Planning costs more than running them. So the first question has no joins, and OFFSET 0 keeps the
+planner from trying an EXISTS in a second way.
 """
 
 from collections.abc import Iterable
@@ -53,7 +56,13 @@ def bound(tree: str) -> str:
 
 def _extension_of(catalog: str, oid: str) -> str:
     return f"""SELECT refobjid FROM pg_catalog.pg_depend WHERE deptype = 'e'
-    AND classid = 'pg_catalog.{catalog}'::pg_catalog.regclass AND objid = {oid}"""
+    AND classid = 'pg_catalog.{catalog}'::pg_catalog.regclass AND objid = {oid} OFFSET 0"""
+
+
+def _schema(oid: str) -> str:
+    """As a join with pg_namespace gives it."""
+    name = f"(pg_catalog.parse_ident({oid}::pg_catalog.regnamespace::text))[1]::name"
+    return f"LATERAL (SELECT {oid} AS oid, {name} AS nspname) n"
 
 
 # Whether the function `code`, behind an operator, a cast or a type, has to be looked at. An
@@ -69,14 +78,15 @@ _PARTS = """SELECT ARRAY[aggtransfn, aggfinalfn, aggcombinefn, aggmtransfn, aggm
 _HOME_MADE_FAMILIES = f"""FROM pg_catalog.pg_opfamily family
 WHERE oid >= 16384 AND NOT EXISTS ({_extension_of("pg_opfamily", "family.oid")})"""
 # The planner runs an IMMUTABLE function that has constant arguments, and unfolds one in SQL.
-_RUN_BY_THE_PLANNER = """SELECT call[1]::oid FROM pg_catalog.regexp_matches(tree,
+_RUN_BY_THE_PLANNER = """SELECT call[1]::oid FROM pg_catalog.regexp_matches(pg_catalog.concat(
+      ARRAY(SELECT (indexprs, indpred) FROM pg_catalog.pg_index WHERE indrelid = c.oid),
+      ARRAY(SELECT conbin::text FROM pg_catalog.pg_constraint WHERE conrelid = c.oid),
+      ARRAY(SELECT {statistics}::text FROM pg_catalog.pg_statistic_ext WHERE stxrelid = c.oid),
+      %s),
     'funcid ([0-9]{{5,}}) [^{{}}]*:args ((?:[(](?:[{{]RELABELTYPE :arg )?[{{]VAR)?)', 'g') call
   WHERE (SELECT provolatile = 'i' AND prolang <> 13 AND (prolang = 14 OR call[2] = '')
     FROM pg_catalog.pg_proc WHERE oid = call[1]::oid)"""
-_EXPRESSIONS = """SELECT pg_catalog.concat(indexprs, indpred) FROM pg_catalog.pg_index
-  WHERE indrelid = c.oid
-  UNION ALL SELECT conbin::text FROM pg_catalog.pg_constraint WHERE conrelid = c.oid
-  UNION ALL SELECT {statistics}::text FROM pg_catalog.pg_statistic_ext WHERE stxrelid = c.oid"""
+_PARTITION_KEY = "(SELECT partexprs FROM pg_catalog.pg_partitioned_table WHERE partrelid = c.oid)"
 
 # The first question is asked of nearly every statement. It must be cheap to plan, and must be the
 # only one for a read of plain tables.
@@ -88,8 +98,8 @@ RELATIONS = f"""SELECT c.oid, relname AS name, {_PLACE}, relkind AS kind, reltyp
       WHERE oid = atttypid)
     FROM pg_catalog.pg_attribute WHERE attrelid = c.oid AND atttypid >= 16384) AS column_types,
   c.oid >= 16384 AND (relrowsecurity OR relhassubclass OR relkind = 'f' OR EXISTS (
-    SELECT FROM ({_EXPRESSIONS}) e(tree) WHERE EXISTS ({_RUN_BY_THE_PLANNER}))) AS has_more
-FROM pg_catalog.pg_class c JOIN pg_catalog.pg_namespace n ON n.oid = relnamespace WHERE {{which}}"""
+    {_RUN_BY_THE_PLANNER % "NULL"} OFFSET 0)) AS has_more
+FROM pg_catalog.pg_class c, {_schema("relnamespace")} WHERE {{which}}"""
 # The listed types are anyelement, anynonarray and their anycompatible twins.
 FUNCTIONS = f"""SELECT p.oid, proname AS name, {_PLACE}, provolatile AS volatility,
   pg_catalog.concat(proargtypes, proargnames, ' ', pronargdefaults, ' ', provariadic) AS signature,
@@ -100,13 +110,12 @@ FUNCTIONS = f"""SELECT p.oid, proname AS name, {_PLACE}, provolatile AS volatili
     AND (pronargs > 1 OR prorettype IN (2277, 5078)) AS makes_values,
   p.oid >= 16384 AND prokind = 'a' AND EXISTS ({_extension_of("pg_proc", "p.oid")}) AND NOT EXISTS (
     SELECT FROM pg_catalog.unnest(({_PARTS})) code WHERE {_DOUBTFUL}) AS settled
-FROM pg_catalog.pg_proc p JOIN pg_catalog.pg_namespace n ON n.oid = pronamespace WHERE {{which}}"""
+FROM pg_catalog.pg_proc p, {_schema("pronamespace")} WHERE {{which}}"""
 TYPES = f"""SELECT t.oid, typname AS name, {_PLACE}
-FROM pg_catalog.pg_type t JOIN pg_catalog.pg_namespace n ON n.oid = typnamespace
-WHERE typname = ANY ({{names}})"""
+FROM pg_catalog.pg_type t, {_schema("typnamespace")} WHERE typname = ANY ({{names}})"""
 KEYWORDS = "SELECT word AS name FROM pg_catalog.pg_get_keywords() WHERE word::name = ANY ({names})"
 # Of the operators `o` with one name and operand types, a bare name means the first on the path.
-SOUGHT_OPERATORS = """oprname = ANY ({names} || {qualified}) AND EXISTS (
+SOUGHT_OPERATORS = """EXISTS (
   SELECT FROM pg_catalog.pg_namespace n WHERE n.oid = o.oprnamespace
   AND o.oprname = ANY ({qualified}) AND (nspname = ANY ({schemas}) OR 'pg_temp' = ANY ({schemas}))
   UNION ALL SELECT FROM (
@@ -122,7 +131,7 @@ UNNAMED = f"""SELECT needs, result FROM (
   SELECT CASE WHEN castsource < 16384 THEN '' ELSE 'type' END, castfunc, 0::oid
   FROM pg_catalog.pg_cast WHERE oid >= 16384 AND {_CAST_MAY_RUN}
   UNION ALL SELECT '', oprcode::oid, oprresult FROM pg_catalog.pg_operator o
-  WHERE oid >= 16384 AND {{operators}}
+  WHERE oid >= 16384 AND {{candidates}}
   UNION ALL SELECT 'type', rngsubdiff::oid, 0 FROM pg_catalog.pg_range WHERE rngtypid >= 16384
   UNION ALL SELECT 'value',
     (pg_catalog.regexp_matches(conbin::text, 'funcid ([0-9]+)', 'g'))[1]::oid, 0
@@ -152,7 +161,7 @@ _OPEN_TO_ANY_VALUE = """oprleft < 16384 AND oprright < 16384 OR oprleft = 0
 BEHIND_TYPES = f"""WITH RECURSIVE named AS (
   SELECT oid, ARRAY[oprleft, oprright] AS operands, oprresult,
     {{bound}} OR {_OPEN_TO_ANY_VALUE} AS open
-  FROM pg_catalog.pg_operator o WHERE oid >= 16384 AND {{operators}}
+  FROM pg_catalog.pg_operator o WHERE oid >= 16384 AND {{candidates}} AND {{sought}}
 ), types(type, made) AS (
   SELECT pg_catalog.unnest({{made}}), true UNION SELECT pg_catalog.unnest({{held}}), false
   UNION SELECT pg_catalog.unnest(operands || oprresult), true FROM named WHERE open
@@ -203,6 +212,10 @@ FUNCTION_DETAILS = f"""SELECT p.oid, proname AS name, nspname AS schema, lanname
   coalesce(proallargtypes, proargtypes::oid[]) || prorettype AS types,
   EXISTS (SELECT FROM pg_catalog.pg_type WHERE oid = ANY (proargtypes) AND typtype = 'p')
     AS polymorphic,
+  ARRAY(SELECT attname::text FROM pg_catalog.pg_attribute WHERE attnum > 0 AND NOT attisdropped
+    AND attrelid = (SELECT typrelid FROM pg_catalog.pg_type WHERE oid = prorettype) ORDER BY attnum)
+    AS row_columns,
+  coalesce(proargnames, '{{{{}}}}') AS parameters, coalesce(proargmodes, '{{{{}}}}') AS modes,
   CASE
     WHEN prokind = 'a' THEN ({_PARTS})
     WHEN lanname = 'internal' AND p.oid >= 16384 THEN ARRAY(
@@ -217,20 +230,23 @@ BODY = f"""coalesce(pg_catalog.pg_get_function_sqlbody(p.oid), prosrc) AS body,
 
 VIEW = f"""SELECT pg_catalog.pg_get_viewdef(ev_class), {bound("ev_action")}
 FROM pg_catalog.pg_rewrite WHERE ev_class = {{oid}} AND ev_type = '1'"""
-BEHIND_TABLE = f"""WITH RECURSIVE c(oid) AS (
-  SELECT {{oid}}::oid UNION SELECT inhrelid FROM pg_catalog.pg_inherits, c WHERE inhparent = oid)
-SELECT 'foreign', relname::text, '', '' FROM pg_catalog.pg_class JOIN c USING (oid)
-WHERE relkind = 'f'
+# The planner expects few elements in an array. It would expect so many children that it compiles
+# the query first, which takes seconds.
+BEHIND_TABLE = f"""WITH RECURSIVE tree(oid) AS (
+  SELECT {{oid}}::oid UNION SELECT inhrelid FROM pg_catalog.pg_inherits, tree WHERE inhparent = oid
+), c(oid) AS (SELECT pg_catalog.unnest(ARRAY(TABLE tree)))
+SELECT 'foreign', relname::text, '', '' FROM pg_catalog.pg_class
+WHERE oid = ANY (ARRAY(TABLE c)) AND relkind = 'f'
 UNION SELECT 'policy', polname::text, pg_catalog.pg_get_expr(polqual, polrelid), {bound("polqual")}
 FROM pg_catalog.pg_policy WHERE polrelid = {{oid}} AND polqual IS NOT NULL AND polcmd IN ('r', '*')
-UNION SELECT 'function', code::text, '', '' FROM c, LATERAL ({_EXPRESSIONS}
-  UNION ALL SELECT partexprs::text FROM pg_catalog.pg_partitioned_table WHERE partrelid = c.oid
-) e(tree), LATERAL ({_RUN_BY_THE_PLANNER}) planned(code)
-UNION SELECT 'function', code::text, '', '' FROM c, LATERAL (
-  SELECT indclass FROM pg_catalog.pg_index WHERE indrelid = c.oid
-  UNION ALL SELECT partclass FROM pg_catalog.pg_partitioned_table WHERE partrelid = c.oid
-) keys(classes), pg_catalog.pg_opclass k, LATERAL ({_CLASS_CODE}) class(code)
-WHERE k.oid >= 16384 AND k.oid = ANY (classes) AND {_DOUBTFUL}"""
+UNION SELECT 'function', code::text, '', '' FROM c,
+  LATERAL ({_RUN_BY_THE_PLANNER % _PARTITION_KEY}) planned(code)
+UNION SELECT 'function', code::text, '', ''
+FROM pg_catalog.pg_opclass k, LATERAL ({_CLASS_CODE}) class(code)
+WHERE k.oid >= 16384 AND k.oid = ANY (ARRAY(
+  SELECT pg_catalog.unnest(indclass) FROM pg_catalog.pg_index WHERE indrelid = ANY (ARRAY(TABLE c))
+  UNION SELECT pg_catalog.unnest(partclass) FROM pg_catalog.pg_partitioned_table
+  WHERE partrelid = ANY (ARRAY(TABLE c)))) AND {_DOUBTFUL}"""
 
 
 def statistics(version: int) -> str:

@@ -40,11 +40,12 @@ def clauses_for(source: Source) -> dict[str, object]:
     """What the catalog's questions need to know about the operators and casts in it."""
     code, bound = source.code, source.scope.bound
     if bound:
-        operators = f"oid = ANY ({queries.oid_array(bound.operators)})"
+        candidates, sought = f"oid = ANY ({queries.oid_array(bound.operators)})", "true"
     else:
-        operators = _sought_operators(source)
+        candidates, sought = _operators_by_name(source)
     return {
-        "operators": operators,
+        "candidates": candidates,
+        "sought": sought,
         "bound": bool(bound),
         "casts": not bound and not {"::", "CAST", "TREAT"}.isdisjoint(code.keys),
         # to_json and its kin use a type's cast to json.
@@ -53,16 +54,19 @@ def clauses_for(source: Source) -> dict[str, object]:
     }
 
 
-def _sought_operators(source: Source) -> str:
+def _operators_by_name(source: Source) -> tuple[str, str]:
+    """A cheap condition for those with these names, and a further one for those on the path."""
     code = source.code
     schemas = {at: code.name(at - 2) for at in range(len(code)) if _is_qualified(code, at)}
     bare = {key for at, key in enumerate(code.keys) if at not in schemas}
-    return queries.SOUGHT_OPERATORS.format(
-        names=queries.name_array(_operators(bare)),
+    names, qualified = list(_operators(bare)), [code.keys[at] for at in schemas]
+    sought = queries.SOUGHT_OPERATORS.format(
+        names=queries.name_array(names),
         rank=queries.rank(source.scope),
-        qualified=queries.name_array(code.keys[at] for at in schemas),
+        qualified=queries.name_array(qualified),
         schemas=queries.name_array(schemas.values()),
     )
+    return f"oprname = ANY ({queries.name_array(names + qualified)})", sought
 
 
 def _is_qualified(code: Code, at: int) -> bool:

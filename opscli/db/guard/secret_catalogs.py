@@ -1,5 +1,7 @@
 """The columns of the servers' own tables that hold passwords, their hashes, or samples of them."""
 
+import re
+
 from opscli.db.guard.code import Code
 from opscli.db.lexer import Dialect, keywords
 
@@ -33,10 +35,13 @@ _POSTGRESQL = {
 # Monitoring scripts select all of these.
 _MASKED_IN_A_STAR = keywords("pg_subscription pg_hba_file_rules pg_file_settings")
 # What an audit of accounts asks: whether there is a password, and in which format its hash is.
-_PRESENCE_TESTS = (
-    *("IS NULL", "IS NOT NULL", "= ''", "<> ''", "!= ''"),
-    *(f"{no}LIKE '{start}%'" for no in ("", "NOT ") for start in ("*", "MD5", "SCRAM-SHA-256")),
+_FORMATS = r"""\* | ! | MD5\$? | SHA(?:1|256|512)\$? | SCRAM(?:-SHA-256\$?)? | BCRYPT(?:_SHA256)?\$?
+  | PBKDF2(?:_SHA(?:1|256)\$?)? | \$?(?:SCRYPT|ARGON2(?:ID?)?)\$?
+  | \$2 | \$(?:2[ABY]|[156APH])\$?"""
+_PRESENCE_TEST = re.compile(
+    rf"IS\ (?:NOT\ )?NULL | (?:=|<>|!=)\ '' | (?:NOT\ )?LIKE\ '(?:{_FORMATS})%'", re.VERBOSE
 )
+LENGTHS = keywords("LENGTH CHAR_LENGTH OCTET_LENGTH")
 _BEFORE_A_TEST = keywords("( , SELECT WHERE AND OR NOT WHEN")
 _AFTER_A_TEST = keywords(") , ; AND OR THEN AS FROM GROUP ORDER LIMIT UNION")
 
@@ -54,15 +59,26 @@ def refuses_star(name: str) -> bool:
 
 
 def tests_presence(code: Code, at: int) -> bool:
-    """Whether the column named here is, all by itself, only asked if it holds a password."""
+    """Whether the column named here is only asked if it holds a password, and of what sort."""
     first = at
     while code.key(first - 1) == ".":
         first -= 2
+    called = (
+        code.key(first - 2) if code.key(first - 1) == "(" and code.key(first - 3) != "." else ""
+    )
+    if called in LENGTHS and code.dialect.mysql_family:  # PostgreSQL's can be overloaded
+        return code.key(at + 1) == ")"
+    if called in ("COALESCE", "IFNULL", "NULLIF") and _text(code, at + 1, 3) == ", '' )":
+        first, at = first - 2, at + 3
     # In `x BETWEEN a AND column = ''`, the column is the upper bound.
     if code.key(first - 1) not in _BEFORE_A_TEST or "BETWEEN" in code.keys:
         return False
-    following = [token.text.upper() for token in code.tokens[at + 1 : at + 4]]
     return any(
-        following[: len(test)] == test and code.key(at + 1 + len(test)) in _AFTER_A_TEST
-        for test in map(str.split, _PRESENCE_TESTS)
+        _PRESENCE_TEST.fullmatch(_text(code, at + 1, size))
+        and code.key(at + 1 + size) in _AFTER_A_TEST
+        for size in (2, 3)
     )
+
+
+def _text(code: Code, first: int, count: int) -> str:
+    return " ".join(token.text.upper() for token in code.tokens[first : first + count])

@@ -29,7 +29,7 @@ _ACTING_FUNCTIONS = keywords("""
 """)
 _BUILT_IN_TABLES = ("sqlite_", "pragma_", "json_", "jsonb_", "dbstat")
 _RELATIONS = """SELECT name, CASE type WHEN 'view' THEN sql END FROM sqlite_master
-WHERE type IN ('view', 'table')"""
+WHERE type IN ('view', 'table') AND name COLLATE NOCASE IN ({names})"""
 
 
 def pragma_reads(code: Code) -> bool:
@@ -45,9 +45,10 @@ def resolve(catalog: Catalog, source: Source, policy: Policy) -> Iterator[Concer
             yield Concern("admin", f"{call.name}() acts on more than its arguments")
     if not code.relations:
         return
-    rows = catalog.fetch(_RELATIONS)
-    stored = {_folded(name): sql for name, sql in rows}
-    for name, relation in {_folded(each.name): each for each in source.relations}.items():
+    named = {_folded(each.name): each for each in source.relations}
+    listed = ", ".join("'" + name.replace("'", "''") + "'" for name in named if "\0" not in name)
+    stored = {_folded(name): sql for name, sql in catalog.fetch(_RELATIONS.format(names=listed))}
+    for name, relation in named.items():
         if name in stored and not name.startswith("sqlite_"):
             if text := stored[name]:
                 body = Code(tokenize(text, code.dialect), code.dialect)

@@ -9,7 +9,7 @@ POSTGRESQL = """ARRAY(SELECT ARRAY[attname::text, pg_catalog.format_type(atttypi
       FROM pg_catalog.pg_attrdef WHERE adrelid = attrelid AND adnum = attnum) ELSE '' END]
   FROM pg_catalog.pg_attribute WHERE attrelid = c.oid AND attnum > 0 AND NOT attisdropped
   ORDER BY attnum) AS columns,
-  relhassubclass OR EXISTS (SELECT FROM pg_catalog.pg_inherits WHERE inhrelid = c.oid)
+  relhassubclass OR EXISTS (SELECT FROM pg_catalog.pg_inherits WHERE inhrelid = c.oid OFFSET 0)
     AS inherits"""
 # information_schema is quick only when both names are given, so each table has its own branches.
 MYSQL = """SELECT {n}, table_schema, table_name, table_type, engine, 0, NULL, NULL
@@ -18,7 +18,7 @@ UNION ALL SELECT {n}, table_schema, table_name, column_type, extra, ordinal_posi
   generation_expression
 FROM information_schema.columns WHERE table_schema = {schema} AND table_name = {name}"""
 # The server's or the account's sql_select_limit must not cut the answer.
-MYSQL_ENDING = " ORDER BY 1, 6 LIMIT 1000000"
+MYSQL_ENDING = " LIMIT 1000000"
 
 
 class Column(NamedTuple):

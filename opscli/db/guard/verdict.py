@@ -52,6 +52,7 @@ class Source:
     concerns: Sequence[Concern] = ()
     scope: Scope = field(default_factory=Scope)  # what its names mean on PostgreSQL
     tables: Sequence[Table] = ()  # those that it names, once the guard has looked them up
+    columns: Sequence[str] = ()  # of a function's result
 
     @property
     def relations(self) -> list[Reference]:

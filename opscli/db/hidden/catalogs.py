@@ -36,6 +36,7 @@ _RAW_FUNCTIONS = keywords("""
     pg_stat_get_activity pg_stat_get_backend_activity pg_stat_statements get_raw_page bt_page_items
     pg_logical_slot_peek_changes pg_logical_slot_get_changes ps_thread_trx_info ps_thread_stack
 """)
+PLANS = keywords("EXPLAIN DESCRIBE DESC ANALYZE")
 _USE_ACTIVITY = "opscli db activity and opscli db top show statements without their literals."
 
 
@@ -112,7 +113,7 @@ def _shows_others_work(code: Code) -> bool:
 
 def plan_quotes_rows(session: Catalog, code: Code) -> bool:
     """MySQL's JSON plan quotes a row that it finds by its key, as does MariaDB's EXTENDED."""
-    if code.key(0) != "EXPLAIN" or not code.dialect.mysql_family:
+    if code.key(0) not in PLANS or not code.dialect.mysql_family:
         return False
     at = 1 + (code.key(1) == "ANALYZE")
     if code.key(at) == "FORMAT":

@@ -1,11 +1,13 @@
 """Follows credentials through statements that store values. No mask reaches a copy."""
 
+from collections.abc import Sequence
 from itertools import pairwise
 
-from opscli.db.hidden.fields import UNKNOWN, Field, Fields, is_exact, renamed, secret_of
+from opscli.db.hidden.fields import UNKNOWN, Field, Fields, is_exact, renamed, secret_of, united
 from opscli.db.hidden.flow import QueryFlow
 from opscli.db.hidden.scope import Rows, Scope
 from opscli.safety.credentials import is_credential
+from opscli.safety.hiding import fold
 
 _STARTS = ("SELECT", "WITH", "VALUES", "TABLE")
 
@@ -43,23 +45,34 @@ class Flow(QueryFlow):
         names = self.names_in(code.partner[start - 1]) if code.key(start - 1) == ")" else []
         return renamed(self.query(whole[start + 1 :], scope), names)
 
-    def program(self) -> Fields:
-        """A function's result, which may have any column names. It may return whatever it reads."""
+    def program(self, columns: Sequence[str]) -> Fields:
+        """A function's result. Only a query that it returns as it is says which column is which."""
+        fields = self._returns()
+        if is_exact(fields) and len(fields) == len(columns) > 1:
+            named = zip(columns, fields, strict=True)
+            return tuple(Field(fold(name), each.secret) for name, each in named)
+        return tuple(Field("*" if each.name == "*" else "", each.secret) for each in fields)
+
+    def _returns(self) -> Fields:
         code = self.code
         scope = Scope(code.dialect.engine)
         pieces = self.items(range(len(code)), frozenset(";"))
         if len(pieces) == 1 and code.key(0) in _STARTS:
-            fields = self.query(pieces[0], scope)
-            return tuple(Field("*" if it.name == "*" else "", it.secret) for it in fields)
-        secrets = []
+            return self.query(pieces[0], scope)
+        rows: Fields = ()
+        kept: list[Field] = []  # in variables, any of which it may return
         for piece in pieces:
             for part in self.items(piece, frozenset(["LOOP"])):
                 start = self.find(part, "WITH", "SELECT", "TABLE", "PERFORM")
                 start = min([start, *self.changes.intersection(self.marks(part))])
                 # PL/pgSQL reads an expression as a query without its SELECT.
-                secrets += [secret_of(self.select(range(part.start, start), scope.inner()))]
-                secrets += [secret_of(self.query(range(start, part.stop), scope))]
-        return (Field("*", max(secrets, default="")),)
+                kept += self.select(range(part.start, start), scope.inner())
+                fields = self.query(range(start, part.stop), scope)
+                if (code.key(start - 2), code.key(start - 1)) == ("RETURN", "QUERY"):
+                    rows = united(rows, fields)
+                else:
+                    kept += fields
+        return rows if rows and not secret_of(kept) else (Field("*", secret_of(kept)),)
 
     def _start(self, span: range) -> int:
         """Where a query or a change begins, past the words and lists that lead into it."""

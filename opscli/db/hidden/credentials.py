@@ -9,7 +9,6 @@ from opscli.db.guard.tables import Table
 from opscli.db.guard.verdict import Source, Statement
 from opscli.db.hidden.catalogs import statement_columns
 from opscli.db.hidden.changes import Flow
-from opscli.db.hidden.columns import credentials_of
 from opscli.db.hidden.fields import (
     STATEMENT,
     UNKNOWN,
@@ -116,8 +115,10 @@ class _Tracer:
             flow = Flow(source.code, self.memories[number], columns, self._called)
             if source.kind == "statement":
                 self.results[number] = flow.statement()
+            elif source.kind == "view":
+                self.results[number] = flow.view()
             else:
-                self.results[number] = flow.view() if source.kind == "view" else flow.program()
+                self.results[number] = flow.program(source.columns)
             flows.append(flow)
         return flows[::-1]
 
@@ -156,7 +157,7 @@ class _Tracer:
     def _fields(self, table: Table, defined: Fields) -> Fields:
         """`defined` is what a view's query gives."""
         rules = self.reach.rules
-        secret = credentials_of(self.reach.tables, rules, table)
+        secret = self.reach.credentials_of(table)
         aligned = is_exact(defined) and len(defined) == len(table.columns)
         fields = []
         for at, column in enumerate(table.columns):
@@ -171,7 +172,7 @@ class _Tracer:
                 origin = origin or secret_of(it for it in defined if it.name in (name, "", "*"))
                 if name not in {each.name for each in defined}:
                     origin = origin or secret_of(defined)
-            if matches(rules.show, table.schema, table.name, column.name):
+            if origin and matches(rules.show, table.schema, table.name, column.name):
                 origin = ""
             fields.append(Field(name, origin, stored, column.starred))
         return tuple(fields)

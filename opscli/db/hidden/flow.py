@@ -1,7 +1,7 @@
 """Follows credentials through one piece of SQL, to the columns of its result.
 
-Whatever is made from a credential carries it, except a count and a test for NULL or ''. What is
-not understood is read as an expression, so that every name in it counts.
+Whatever is made from a credential carries it, except a count and a test of its presence. What
+is not understood is read as an expression, so that every name in it counts.
 """
 
 import re
@@ -13,6 +13,7 @@ from itertools import pairwise
 from typing import NamedTuple
 
 from opscli.db.guard.code import Code, Reference
+from opscli.db.guard.secret_catalogs import LENGTHS, tests_presence
 from opscli.db.hidden.fields import (
     STATEMENT,
     UNKNOWN,
@@ -329,13 +330,23 @@ class QueryFlow(ABC):
                 clause = before in ("FILTER", "OVER") and code.key(at - 2) == ")"
                 if before == "EXISTS":
                     self.query(code.span(at), scope)
-                elif before == "COUNT" or clause:
+                elif clause or self._only_counts(at, scope):
                     self.condition(code.span(at), scope)
                 else:
                     yield from self._uses(code.span(at), scope)
             elif last >= 0 and before not in ("::", "AS"):
                 yield from self._named(range(at, last + 1), scope)
             at = max(code.after(at), last + 1)
+
+    def _only_counts(self, bracket: int, scope: Scope) -> bool:
+        """Rows, or the characters of a stored column. A stored function may have the same name."""
+        code, inside = self.code, self.code.span(bracket)
+        function = code.key(bracket - 1)
+        if function in LENGTHS and inside and self._path_end(inside.start) == inside[-1]:
+            counts = bool((found := self._column(inside, scope)) and found.column)
+        else:
+            counts = function == "COUNT"
+        return counts and not self._called(code, bracket - 1)
 
     def _named(self, path: range, scope: Scope) -> Iterator[_Use]:
         code, first, last = self.code, path[0], path[-1]
@@ -355,7 +366,9 @@ class QueryFlow(ABC):
         if code.key(at + 1) in ("=", "<>", "!=") and at + 2 < len(code):
             return code.tokens[at + 2].text == "''"
         test = code.keys[at + 1 : at + 4]
-        return test[:2] == ["IS", "NULL"] or test == ["IS", "NOT", "NULL"]
+        return (
+            test[:2] == ["IS", "NULL"] or test == ["IS", "NOT", "NULL"] or tests_presence(code, at)
+        )
 
     def condition(self, span: range, scope: Scope) -> None:
         """A credential may be compared whole with anything, and in parts with constants."""

@@ -6,7 +6,7 @@ from opscli.db.guard.code import Code, Reference
 from opscli.db.guard.secret_catalogs import refuses_star
 from opscli.db.guard.verdict import Catalog, Source, Statement
 from opscli.db.hidden import catalogs
-from opscli.db.hidden.columns import Guarded, credentials_of, guarded_tables, hidden_by_policy
+from opscli.db.hidden.columns import Guarded, guarded_tables, hidden_by_policy
 from opscli.db.hidden.credentials import Trace, trace
 from opscli.db.hidden.fields import is_exact, secret_of
 from opscli.db.hidden.mask import Mask, hidden_use
@@ -21,7 +21,6 @@ from opscli.wording import listed
 
 # Statements that can return rows from code or text that the guard has not read.
 _UNTRACEABLE = ("CALL", "DO", "EXECUTE", "BEGIN", "SET", "HANDLER", "FETCH", "COPY", "IF", "FOR")
-_PLANS = ("EXPLAIN", "DESCRIBE", "DESC", "ANALYZE")
 
 
 def masking(session: Catalog, statement: Statement, policy: Policy) -> Mask:
@@ -33,7 +32,7 @@ def masking(session: Catalog, statement: Statement, policy: Policy) -> Mask:
     if policy.read.hide:
         mask = _under_hide(reach, statement, mask)
     traced = trace(reach, statement)
-    plans = code.key(0) in _PLANS
+    plans = code.key(0) in catalogs.PLANS
     untraceable = statement.effect == "admin" and statement.verb in _UNTRACEABLE
     is_a_setting = statement.verb == "SHOW" and not code.dialect.mysql_family
     return replace(
@@ -43,7 +42,7 @@ def masking(session: Catalog, statement: Statement, policy: Policy) -> Mask:
         by_name=is_a_setting or (untraceable and not secret_of(traced.fields)),
         passwords=statement.effect == "admin"
         or any(catalogs.reads_the_servers_text(reach, source) for source in statement.sources),
-        plan=plans and (traced.computes or bool(secret_of(traced.fields))),
+        plan=plans and _plan_may_quote_one(session, code, traced),
         withholds_messages=mask.withholds_messages
         or traced.computes
         or (traced.involved and statement.effect != "read"),
@@ -52,18 +51,24 @@ def masking(session: Catalog, statement: Statement, policy: Policy) -> Mask:
     )
 
 
+def _plan_may_quote_one(session: Catalog, code: Code, traced: Trace) -> bool:
+    joins_by_name = traced.involved and not {"USING", "NATURAL"}.isdisjoint(code.keys)
+    if traced.computes or (joins_by_name and code.dialect.mysql_family):
+        return True
+    return bool(secret_of(traced.fields)) and catalogs.plan_quotes_rows(session, code)
+
+
 def _own_tables(reach: Reach, own: Source, traced: Trace) -> dict[str, Columns]:
     """With the columns that an INSERT fills by position first."""
-    known: dict[str, Columns] = {}
+    # An alias belongs to no table.
+    known: dict[str, Columns] = {"": [(name, Secrecy.CREDENTIAL) for name in traced.names if name]}
     for reference in own.relations:
         found = reach.meant(own, reference)
         if len(found) != 1:
             continue
         (table,) = found
         secrecy = dict.fromkeys(hidden_by_policy(reach.tables, reach.rules, table), Secrecy.HIDDEN)
-        secrecy |= dict.fromkeys(
-            credentials_of(reach.tables, reach.rules, table), Secrecy.CREDENTIAL
-        )
+        secrecy |= dict.fromkeys(reach.credentials_of(table), Secrecy.CREDENTIAL)
         skips_generated = own.code.dialect.engine == "sqlite"
         columns = sorted(
             table.columns,

@@ -24,6 +24,7 @@ EXEMPTION = "A person can exempt a column that is no credential with read.show i
 
 _SETTING_NAMES = ("name", "variable_name", "option_name")
 _SETTING_VALUES = ("setting", "value", "variable_value", "option_value", "boot_val", "reset_val")
+_NO_SECRET = re.compile(r"ON|OFF|\d{0,2}")
 # The parts of a server's complaints that name only the schema, never a value.
 _NAMES_ONLY = re.compile(
     r"""duplicate\ key\ value\ violates\ unique\ constraint\ "\w+"
@@ -194,6 +195,6 @@ def _setting(columns: Sequence[str], row: Sequence[Any]) -> Sequence[Any]:
     if not (unnamed or any(name == "wsrep_sst_auth" or is_credential(name) for name in names)):
         return row
     return [
-        MASK if column in _SETTING_VALUES and cell not in (None, "", "ON", "OFF") else cell
+        MASK if column in _SETTING_VALUES and not _NO_SECRET.fullmatch(str(cell or "")) else cell
         for column, cell in cells
     ]

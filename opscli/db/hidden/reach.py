@@ -1,9 +1,11 @@
 """The stored tables that a statement reaches, in its own text or through views and functions."""
 
+from functools import cache, partial
+
 from opscli.db.guard.code import Reference
 from opscli.db.guard.tables import Table
 from opscli.db.guard.verdict import Catalog, Source
-from opscli.db.hidden.columns import is_the_servers
+from opscli.db.hidden.columns import credentials_of, is_the_servers
 from opscli.db.hidden.samples import Samples, hidden_samples, statistics_in
 from opscli.db.hidden.tables import Tables, cut
 from opscli.safety.hiding import fold
@@ -13,6 +15,7 @@ from opscli.safety.policy import ReadRules
 class Reach:
     def __init__(self, session: Catalog, rules: ReadRules) -> None:
         self.session, self.rules, self.tables = session, rules, Tables(session)
+        self.credentials_of = cache(partial(credentials_of, self.tables, rules))
         self._samples: dict[tuple[int, Reference], Samples | None] = {}
 
     def schema_of(self, source: Source, table: Reference) -> str | None:

@@ -16,6 +16,7 @@ from opscli.db.hidden.catalogs import plan_quotes_rows
 from opscli.db.hidden.columns import Guarded, row_functions
 from opscli.db.hidden.mask import hidden_use
 from opscli.db.hidden.places import Places
+from opscli.db.hidden.scope import SYSTEM_COLUMNS
 from opscli.db.lexer import keywords
 from opscli.safety.hiding import fold
 
@@ -26,7 +27,6 @@ _AFTER_A_TABLE = keywords("""
 _AFTER_A_STAR = keywords("FROM , ) ; INTO AS ORDER LIMIT")
 _ACTS_ON_TABLES = keywords("ALTER DROP TRUNCATE LOCK ANALYZE OPTIMIZE REPAIR CHECK GRANT COMMENT")
 _ROW_IDS = keywords("rowid oid _rowid_ _rowid")  # other names for an integer key
-_SYSTEM_COLUMNS = keywords("ctid xmin xmax cmin cmax tableoid")
 
 
 @dataclass(frozen=True)
@@ -209,5 +209,5 @@ def _is_whole_row(code: Code, at: int, table: _Table) -> bool:
     if name in table.guarded.columns:
         return False
     if _qualifier(code, at):  # `c.to_json` is to_json(c)
-        return fold(name) not in table.guarded.columns | _SYSTEM_COLUMNS
+        return fold(name) not in table.guarded.columns | SYSTEM_COLUMNS
     return fold(name) in (table.names or ())

@@ -173,21 +173,38 @@ def test_a_schema_that_the_account_may_not_use_hides_nothing_behind_it(project, 
     assert "tidy()" in project.call("db", "query", "SELECT f()").error["message"]
 
 
+def questions_for(database, sql):
+    asked = []
+
+    def fetch(question):
+        asked.append(question)
+        result = database.admin.execute(question).pgresult
+        columns = range(result.nfields)
+        return [[result.get_value(n, at).decode() for at in columns] for n in range(result.ntuples)]
+
+    dialect = Dialect.of("postgresql", database.admin.info.server_version, "on")
+    require_read(SimpleNamespace(dialect=dialect, schema="public", fetch=fetch), sql, Policy())
+    return asked
+
+
+def test_no_question_about_many_partitions_looks_costly_enough_to_compile(database):
+    database.run("CREATE TABLE t (id int PRIMARY KEY) PARTITION BY LIST (id)")
+    database.run(
+        "".join(f"CREATE TABLE t{n} PARTITION OF t FOR VALUES IN ({n});" for n in range(200))
+    )
+    database.run("ANALYZE pg_inherits, pg_class, pg_index")
+    asked = questions_for(database, "SELECT * FROM t")
+    costs = [database.value(f"EXPLAIN (FORMAT JSON) {it}")[0]["Plan"]["Total Cost"] for it in asked]
+    assert max(costs) < float(database.value("SHOW jit_above_cost"))
+
+
 def test_a_read_of_tables_asks_the_catalog_once_beside_any_stored_code(database):
     database.run("CREATE TABLE t (id int, mail text)")
     database.run(f"""{TIDY}; {NOISY} CREATE EXTENSION citext; CREATE EXTENSION pg_trgm;
         ALTER TABLE t ALTER id TYPE noisy, ADD name citext, ADD CHECK (length(mail) > 1);
         CREATE INDEX ON t USING gin (mail gin_trgm_ops); CREATE INDEX ON t (lower(mail))""")
-    asked = []
-
-    def fetch(sql):
-        asked.append(sql)
-        return [[database.admin.execute(sql).pgresult.get_value(0, 0).decode()]]
-
-    dialect = Dialect.of("postgresql", database.admin.info.server_version, "on")
     sql = "SELECT lower(mail), max(id) FROM t WHERE name = 'a' AND id + 1 = 2 GROUP BY 1"
-    require_read(SimpleNamespace(dialect=dialect, schema="public", fetch=fetch), sql, Policy())
-    assert len(asked) == 1
+    assert len(questions_for(database, sql)) == 1
 
 
 def test_reads_run_beside_extensions_whose_other_functions_do_not(project, database_servers):

@@ -44,6 +44,15 @@ MORE_SCHEMA = {
           AS $$SELECT count(*) FROM users WHERE password > ''$$;
         CREATE FUNCTION swapped() RETURNS TABLE (password text, name text) LANGUAGE sql
           AS 'SELECT name, password FROM users';
+        CREATE FUNCTION listed() RETURNS SETOF users LANGUAGE plpgsql
+          AS 'BEGIN RETURN QUERY SELECT * FROM users WHERE id = 1; END';
+        CREATE FUNCTION twice() RETURNS TABLE (a text, b text, c text) LANGUAGE plpgsql AS $$BEGIN
+          RETURN QUERY SELECT name::text, password::text, 'x' FROM users WHERE id = 1;
+          RETURN QUERY SELECT value::text, 'y', 'z' FROM api_keys; END$$;
+        CREATE FUNCTION by_variable() RETURNS TABLE (a text, b text) LANGUAGE plpgsql AS $$
+          DECLARE v text; BEGIN SELECT value INTO v FROM api_keys;
+          RETURN QUERY SELECT v, 'x'; END$$;
+        CREATE FUNCTION char_length(varchar) RETURNS text LANGUAGE sql AS 'SELECT $1';
         CREATE FUNCTION of_user(int) RETURNS text LANGUAGE sql
           AS 'SELECT password FROM users WHERE id = $1';
         CREATE OPERATOR !!! (function = of_user, rightarg = int);
@@ -88,6 +97,12 @@ mapq SELECT a, b FROM spare UNION ALL SELECT * FROM api_keys => 1 ***
 mapq SELECT (SELECT max(value) FROM api_keys), (SELECT max(id) FROM api_keys) => *** 1
 mapq WITH RECURSIVE r (n, a, b) AS (SELECT 1, note, value FROM orders, api_keys
   UNION ALL SELECT n + 1, b, b FROM r WHERE n < 2) SELECT n, a FROM r ORDER BY n DESC => 2 ***
+mapq SELECT length(u.password), length(lower(password)) FROM users u => 10 ***
+mapq SELECT CASE WHEN coalesce(api_token, '') <> '' THEN 1 END,
+  CASE WHEN password NOT LIKE '$2a$%' THEN 2 END, CASE WHEN password LIKE 'z%' THEN 3 END
+  FROM users WHERE id = 1 => 1 2 ***
+mapq SELECT length(x), x LIKE 'md5%' FROM (SELECT substr(value, 1, 3) AS x FROM api_keys) t
+  => *** ***
 mapq SELECT DISTINCT * FROM api_keys => 1 ***
 mapq SELECT name AS password FROM users WHERE id = 1 => Ada
 map SELECT peek(), passed_on(), headcount() => *** *** 2
@@ -105,7 +120,12 @@ p SELECT b, c FROM users u (a, b, c) WHERE a = 1 => Ada ***
 p SELECT k.* AS x FROM api_keys k => 1 ***
 p SELECT j.value FROM api_keys k, jsonb_each_text(to_jsonb(k)) j => ***
 p SELECT * FROM swapped() ORDER BY 1 => Ada ***
-p SELECT name FROM swapped() => ***
+p SELECT name, password FROM swapped() ORDER BY 2 => *** Ada
+p SELECT * FROM listed() => 1 Ada *** 5 *** ***
+p SELECT name, shout, l FROM listed() l => Ada *** ***
+p SELECT * FROM twice() => *** *** x
+p SELECT a FROM by_variable() => ***
+p SELECT char_length(password) FROM users => ***
 p SELECT !!! 1 => ***
 p SELECT id.of_user FROM generate_series(1, 1) id => ***
 p TABLE frozen => ***
@@ -124,6 +144,10 @@ mapq SELECT * FROM users NATURAL JOIN everyone
 mapq EXPLAIN SELECT * FROM users WHERE id = 1
 mapq SELECT * FROM (users u JOIN api_keys k ON 1 = 1)
 ma EXPLAIN FORMAT=JSON SELECT 1 FROM users u JOIN orders o ON o.note = u.password WHERE u.id = 1
+ma EXPLAIN FORMAT=JSON SELECT * FROM users WHERE id = 1
+ma EXPLAIN FORMAT=JSON SELECT 1 FROM users JOIN part USING (password) WHERE users.id = 1
+m EXPLAIN FORMAT=TREE SELECT 1 FROM users JOIN part USING (password) WHERE users.id = 1
+mapq SELECT id FROM (SELECT id, api_token t FROM users) x WHERE t = 'zq7marker2'
 ma SELECT extractvalue(1, concat('~', password)) FROM users
 m SELECT * FROM information_schema.column_statistics
 a SELECT * FROM mysql.column_stats
@@ -209,6 +233,19 @@ def test_what_comes_from_a_credential_is_masked_and_the_rest_shows(call, engine)
 def test_plans_errors_and_catalogs_show_no_credential(call, engine):
     replies = {sql: call("db", "query", sql) for sql in lines_for(engine, HIDDEN)}
     assert {sql: reply.stderr for sql, reply in replies.items() if reply.code > 1} == {}
+
+
+@pytest.mark.parametrize("engine", ["mysql", "postgresql"])
+def test_a_plan_keeps_its_conditions_on_other_columns(call):
+    assert "'Ada'" in call("db", "query", "EXPLAIN SELECT * FROM users WHERE name = 'Ada'").stdout
+
+
+@pytest.mark.parametrize("engine", ["mysql"])
+def test_an_audit_of_accounts_sees_all_but_their_hashes(call):
+    assert call("db", "query", "SHOW VARIABLES LIKE 'password_history'").data["rows"][0][1] == "0"
+    assert "WITH 'caching_sha2_password'" in call("db", "query", "SHOW CREATE USER boss").stdout
+    length = "SELECT length(authentication_string) FROM mysql.user WHERE user = 'boss'"
+    assert call("db", "query", length).data["rows"] == [[70]]
 
 
 def test_the_caller_learns_why_a_cell_is_masked(call):
