@@ -10,7 +10,7 @@ from opscli.db.preview import effects
 from opscli.db.preview.catalog import Tables
 from opscli.db.preview.change import Change, changes_in
 from opscli.db.preview.clauses import Unavailable
-from opscli.db.session import SqlError, WriteSession, account_of
+from opscli.db.session import Outcome, SqlError, WriteSession, account_of
 from opscli.db.unseen import (
     counts_cascades,
     has_unseen_cascade,
@@ -35,12 +35,13 @@ _CASCADING_KEY = """SELECT referenced_table_name, table_name
     FROM information_schema.referential_constraints
     WHERE delete_rule IN ('CASCADE', 'SET NULL') LIMIT 1"""
 
-# Whether a trigger or key that the account cannot see changed rows.
-Unseen = Literal["did", "may have"] | None
+# Whether a trigger or key that the account cannot see changed rows. With "elsewhere" nothing
+# points to one, but a key from another schema could not be ruled out on a busy server.
+Unseen = Literal["did", "may have", "elsewhere"] | None
 
 
 class Tally:
-    """Call `before` and `after` around each statement, and `total` just before the commit."""
+    """For each statement call `before`, `apply` and `after`; and `total` before the commit."""
 
     cascaded = 0  # rows that are known, before a statement runs, to go with it
     unseen: Unseen = None
@@ -55,12 +56,13 @@ class Tally:
     def before(self, statement: Statement) -> None:
         """PostgreSQL and SQLite count everything themselves."""
 
+    def apply(self, sql: str, *, timeout: float) -> Outcome:
+        return self._session.apply(sql, timeout=timeout)
+
     def after(self, statement: Statement, affected: int, changed: int | None) -> None:
         """As `before`."""
 
     def total(self, affected: int) -> int:
-        if self._session.engine == "postgresql":
-            self._session.execute("SET CONSTRAINTS ALL IMMEDIATE")  # runs the deferred triggers
         return max(affected, self._changes() - self._mark)
 
     def _changes(self) -> int:
@@ -82,7 +84,8 @@ class MysqlTally:
     def __init__(self, session: WriteSession, tables: Tables, most: int) -> None:
         self._session, self._tables, self._most = session, tables, most
         self.cascaded = self._foreseen = self._touched = 0
-        self._mark: Counter[str] | None = None
+        self._watches = False
+        self._counted: Counter[str] = Counter()  # what the counters gained during the statement
         # What triggers and routines did, whose cascades no one has counted.
         self._nested_update = self._nested_delete = False
         self.unseen: Unseen = None
@@ -98,14 +101,21 @@ class MysqlTally:
     def before(self, statement: Statement) -> None:
         self._foreseen = effects.cascaded(self._tables, statement, self._most)
         self.cascaded += self._foreseen
-        self._mark = None
         self._look_for_hidden_keys(statement)
         tables = effects.written(self._tables, statement)
         fires = any(it.triggers or it.is_view or not it.triggers_known for it in tables)
         # Only on MySQL is asking slow enough to be worth avoiding.
         asks = self._session.engine == "mariadb" or statement.effect == "admin"
-        if asks or fires or self._exposed or statement.sources[1:]:
-            self._mark = self._cost_of_asking + mysql_counters(self._session)
+        self._watches = bool(asks or fires or self._exposed or statement.sources[1:])
+
+    def apply(self, sql: str, *, timeout: float) -> Outcome:
+        """Nothing else comes between the two readings, since other sessions move some counters."""
+        if not self._watches:
+            return self._session.apply(sql, timeout=timeout)
+        mark = mysql_counters(self._session)
+        outcome = self._session.apply(sql, timeout=timeout)
+        self._counted = mysql_counters(self._session) - mark
+        return outcome
 
     def _look_for_hidden_keys(self, statement: Statement) -> None:
         try:
@@ -126,10 +136,11 @@ class MysqlTally:
 
     def after(self, statement: Statement, affected: int, changed: int | None) -> None:
         touched = affected + self._foreseen
-        if self._mark is not None:
-            counted = mysql_counters(self._session) - self._mark - Counter([statement.verb])
+        if self._watches:
+            counted = self._counted - Counter([statement.verb])
             # MySQL's counters take in temporary tables, so they speak only if something else ran.
             if statement.effect == "admin" or statements_in(counted):
+                counted -= self._cost_of_asking
                 rows = sum(counted[f"Handler_{each}"] for each in ("write", "update", "delete"))
                 touched = max(touched, rows if self._counts_cascades else rows + self._foreseen)
                 own = Counter({statement.verb: affected})
@@ -141,11 +152,17 @@ class MysqlTally:
         self._touched += touched
 
     def _strays(self, counted: Counter[str], altered: int) -> int:
-        only_adds = all(change.events == ["INSERT"] for change in self._exposed)
-        found = strays(self._session, counted, 0 if only_adds else altered + self._foreseen)
-        self._uncounted += 0 if only_adds else found.possible
-        if any(found) and self.unseen != "did":
-            self.unseen = "did" if found.certain else "may have"
+        if all(change.events == ["INSERT"] for change in self._exposed):
+            return 0  # nothing refers to a new row yet
+        found = strays(self._session, counted, altered + self._foreseen)
+        self._uncounted += found.likely
+        if found.certain:
+            self.unseen = "did"
+        elif self.unseen != "did" and (found.likely or found.drowned or not self._counts_cascades):
+            # A quiet moment proves nothing here, or the same write would get two answers.
+            near = all(change.table.near_keys_known for change in self._exposed)
+            doubted = found.likely or not near or self.unseen == "may have"
+            self.unseen = "may have" if doubted else "elsewhere"
         return found.certain
 
     def total(self, affected: int) -> int:
@@ -160,7 +177,7 @@ class MysqlTally:
             raise Refused(
                 "cannot_count_rows",
                 "A foreign key from a table that this account cannot see may cascade to more rows "
-                "than the policy's write_rows allows. On MySQL a busy moment looks the same.",
+                "than the policy's write_rows allows.",
                 f"GRANT SELECT ON *.* TO {account_of(self._session)}",
             )
         if self._nested_delete and (keys := self._session.fetch(_CASCADING_KEY)):
@@ -176,8 +193,7 @@ class MysqlTally:
     def _cost_of_asking(self) -> Counter[str]:
         """MySQL counts the rows of the temporary table that SHOW fills."""
         first = mysql_counters(self._session)
-        cost = mysql_counters(self._session) - first
-        return Counter({name: rows for name, rows in cost.items() if not name.startswith("Innodb")})
+        return mysql_counters(self._session) - first
 
     @cached_property
     def _counts_cascades(self) -> bool:

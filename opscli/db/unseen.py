@@ -6,6 +6,7 @@ opens the tables that they use even if it matches no row, and the rows that they
 
 from collections import Counter
 from collections.abc import Collection, Sequence
+from time import monotonic, sleep
 from typing import NamedTuple
 
 from opscli.db.preview.catalog import Table, Tables
@@ -21,6 +22,8 @@ _COUNTERS = """SHOW SESSION STATUS WHERE Variable_name IN (
 _VERBS = ("INSERT", "REPLACE", "UPDATE", "DELETE")
 # Or MySQL 9 would open the tables of foreign keys too.
 _NO_KEYS = "/*+ SET_VAR(foreign_key_checks=0) */"
+# How long other sessions must stay quiet for rows to be put down to a statement.
+_WATCH_SECONDS = 1.5
 
 
 def mysql_counters(session: WriteSession) -> Counter[str]:
@@ -47,22 +50,37 @@ class Strays(NamedTuple):
     """Rows that were updated or deleted beyond those expected."""
 
     certain: int = 0
-    possible: int = 0
+    likely: int = 0
+    drowned: bool = False  # other sessions change so many that there is no telling
 
 
 def strays(session: WriteSession, counted: Counter[str], expected: int) -> Strays:
     """For MySQL, from what the counters gained while a statement ran."""
     own = max(0, counted["Handler_update"] + counted["Handler_delete"] - expected)
-    # InnoDB counts for the whole server, so it can only show that there were none.
-    anyones = max(0, counted["Innodb_rows_updated"] + counted["Innodb_rows_deleted"] - expected)
+    anyones = max(0, _by_anyone(counted) - expected)
     if not anyones:
         return Strays()
-    if not counts_cascades(session):
-        return Strays(possible=anyones)
-    # GROUP BY updates the rows of a temporary table.
-    if counted["Created_tmp_tables"] and counted["Handler_update"]:
-        return Strays(possible=min(own, anyones))
-    return Strays(certain=own)
+    if counts_cascades(session):
+        # GROUP BY updates the rows of a temporary table. SHOW has filled one too.
+        if not (own and counted["Created_tmp_tables"] > 1 and counted["Handler_update"]):
+            return Strays(certain=own)
+        anyones = min(own, anyones)
+    return Strays(drowned=True) if _is_busy(session, anyones) else Strays(likely=anyones)
+
+
+def _by_anyone(counters: Counter[str]) -> int:
+    """InnoDB counts for the whole server, cascades included."""
+    return counters["Innodb_rows_updated"] + counters["Innodb_rows_deleted"]
+
+
+def _is_busy(session: WriteSession, rows: int) -> bool:
+    """Whether other sessions could account for `rows`. The busier they are, the sooner it shows."""
+    end, first = monotonic() + _WATCH_SECONDS, _by_anyone(mysql_counters(session))
+    while monotonic() < end:
+        sleep(0.02)
+        if 2 * (_by_anyone(mysql_counters(session)) - first) >= rows:
+            return True
+    return False
 
 
 def has_unseen_cascade(

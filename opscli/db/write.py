@@ -1,7 +1,8 @@
 """Runs a write in one transaction, guards its row count, and reports what became of it."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from time import monotonic
 from typing import TYPE_CHECKING, Any
 
@@ -161,6 +162,11 @@ class _Attempt:
             with with_masked_errors(write.masks[index]):
                 self._statement(session, tables, tally, index, deadline, unprotected[index])
         with with_masked_errors(write.masks[-1]):
+            if session.engine == "postgresql" and not write.irreversible:
+                # COMMIT has no timeout, so deferred triggers run now, and no cursor is kept.
+                session.execute("SET CONSTRAINTS ALL IMMEDIATE")
+                if not tally:
+                    session.execute("CLOSE ALL")
             touched = tally.total(self.affected) if tally else self.affected
         if tally and any(map(_hides_its_count, write.statements)):
             self.affected = max(self.affected, touched)
@@ -193,7 +199,7 @@ class _Attempt:
             if tally.cascaded > most:
                 self._check(tally.cascaded + self.affected)
         self.unprotected += unprotected
-        outcome = self._send(session, index, deadline)
+        outcome = self._send(tally.apply if tally else session.apply, index, deadline)
         self._note(index, outcome)
         if tally:
             tally.after(statement, self.affected - earlier, outcome.changed)
@@ -244,7 +250,7 @@ class _Attempt:
         if refusal := self.write.refusal(self.access, self.affected, touched):
             raise refusal
 
-    def _send(self, session: WriteSession, index: int, deadline: float) -> Outcome:
+    def _send(self, apply: Callable[..., Outcome], index: int, deadline: float) -> Outcome:
         timeout = self.access.limits.timeout
         left = min(deadline - monotonic(), timeout) if index else timeout
         if left <= 0:
@@ -252,8 +258,8 @@ class _Attempt:
         self.sent += 1
         try:
             if self.recorder:
-                return self.recorder.run(index, timeout=left)
-            return session.apply(self.write.statements[index].sql, timeout=left)
+                return self.recorder.run(index, partial(apply, timeout=left))
+            return apply(self.write.statements[index].sql, timeout=left)
         except TimedOut as error:
             raise TimedOut.after(timeout, answered=error.answered) from error
         except SqlError as error:

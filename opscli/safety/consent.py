@@ -8,6 +8,7 @@ import msgspec
 
 from opscli.cancellation import glance
 from opscli.errors import Interrupted, Refused
+from opscli.escaping import visible
 from opscli.safety import approvals
 from opscli.safety.access import ReadAccess
 from opscli.safety.approvals import Approval
@@ -77,6 +78,9 @@ def _shows_the_same(approval: Approval, proposal: Proposal) -> bool:
 def confirm(access: ReadAccess, shown: Mapping[str, Any], headline: str) -> None:
     name = access.env.name
     question = f"Type the environment's name ({name}) to approve: "
+    shown = dict(shown)
+    if loose := shown.pop("not_bound", None):
+        question = f"Your approval does not fix the rows. {visible(loose)}\n{question}"
     if access.display.ask(Result(shown, headline=headline), question).strip() != name:
         raise Refused("not_confirmed", f"The answer was not {name}. Nothing changed.", "Try again.")
 

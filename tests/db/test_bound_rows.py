@@ -33,6 +33,7 @@ def writes(fixes):
         f"INSERT INTO customers (id, name) SELECT id + 10, status FROM orders {NEW}",
         f"INSERT INTO orders (customer) SELECT id FROM orders {NEW}",
         f"UPDATE customers SET tier = 7 WHERE id = 1; UPDATE orders SET total = 2 {NEW}",
+        f"UPDATE orders SET total = 3 {NEW} {'LIMIT 3' if mysql else ''}",
         f"DELETE FROM orders {NEW} ORDER BY id LIMIT 2" if mysql else f"DELETE FROM orders {NEW}",
     ]
 
@@ -109,6 +110,14 @@ def test_where_the_server_picks_the_rows_only_their_count_is_bound(fixes):
     fixes.database.run("UPDATE orders SET status = 'paid' WHERE id > 1")
     assert apply(fixes, plan).code == 3
     assert fixes.preview("DELETE FROM orders WHERE rand() < 0.5")["binds"] == "nothing"
+
+
+@pytest.mark.parametrize("engine", ["sqlite"])
+def test_an_approver_is_told_beside_the_question_that_no_rows_are_bound(fixes):
+    fixes.configure(more='approve = ["db.query"]')
+    write = ("--write", "db", "query", "--env", "dev", "DELETE FROM orders WHERE random() > 0")
+    screen = fixes.project.terminal(*write, answers=["no"]).stdout
+    assert "does not fix the rows" in screen.partition("\nType the")[0].splitlines()[-1]
 
 
 @pytest.mark.parametrize("engine", ["sqlite"])

@@ -1,6 +1,6 @@
 """One connection to one engine, and the failures that all engines share."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Collection, Hashable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from time import monotonic
@@ -49,6 +49,8 @@ class Request:
     most_rows: int | None = None
     row_bytes: int = ROW_BYTES
     changes: bool = False  # it is one of a write's own statements
+    # Settings of opscli's that are the server's own again, for this statement alone.
+    lifted: Collection[str] = ()
     started: float = field(default_factory=monotonic)
 
     @property

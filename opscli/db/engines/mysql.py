@@ -4,7 +4,9 @@ import math
 import re
 import socket
 import ssl
+import threading
 from collections.abc import Iterator
+from concurrent.futures import Future
 from contextlib import ExitStack, closing, contextmanager, suppress
 from time import monotonic
 from typing import TYPE_CHECKING, Any, Self
@@ -29,6 +31,7 @@ from opscli.db.engines.link import (
     tls_refused,
     unreachable,
 )
+from opscli.db.engines.long_sorts import MARIADB_SORT_BYTES
 from opscli.db.engines.mysql_wire import Wire
 from opscli.db.lexer import Dialect
 from opscli.db.session import ROW_BYTES, Row, SqlError, Stream
@@ -51,14 +54,21 @@ _CUTS = {
     "1301": "max_allowed_packet",
     "1931": "max_recursive_iterations, or LIMIT ROWS EXAMINED",
     "4040": "its limit on the depth of JSON",
+    "4202": "max_sort_length",
 }
 _ONLY_NOTES = re.compile(r"\s*(EXPLAIN|SHOW WARNINGS)\b", re.I)
 _SERVER = "CONCAT_WS(' ', @@hostname, @@port, @@server_id)"
 # An administrator may write to a read-only server, but not in a read-only session.
 _SERVER_IS_READ_ONLY = "CONCAT(@@read_only) NOT IN ('0', 'OFF') OR @@innodb_read_only OR @@{}"
+_AT_LEAST = "CAST(GREATEST(@@{}, {}) AS UNSIGNED)"
 _SETTINGS = {
     **dict.fromkeys(("wait_timeout", "net_read_timeout", "net_write_timeout"), SILENCE_SECONDS),
-    "group_concat_max_len": f"CAST(GREATEST(@@group_concat_max_len, {ROW_BYTES}) AS UNSIGNED)",
+    "group_concat_max_len": _AT_LEAST.format("group_concat_max_len", ROW_BYTES),
+}
+_MARIADB_SETTINGS = {
+    "max_sort_length": _AT_LEAST.format("max_sort_length", MARIADB_SORT_BYTES),
+    # It must hold 15 keys, each of as many as 16 such values.
+    "sort_buffer_size": _AT_LEAST.format("sort_buffer_size", 256 * MARIADB_SORT_BYTES),
 }
 _BACKSTOP_SECONDS = 3  # past a statement's timeout
 _DISCONNECTS = {"1053", "1927", "3169", "4031"}
@@ -97,6 +107,7 @@ class MysqlLink:
         self._thread = 0
         self._backstop: tuple[MysqlLink, float] | None = None  # and when it strikes
         self._doubt: str | None = None
+        self._early_twin: Future[MysqlLink] | None = None
         self._sql = ""
         self._at_login: object = None
         self.account: object = None
@@ -139,12 +150,14 @@ class MysqlLink:
                 self.account = self._own("SHOW GRANTS", deadline), self._at_login, replica
         self.dialect = Dialect.of(self.dialect.engine, self.dialect.version, str(quoting or ""))
         self.schema = None if schema is None else str(schema)
+        if mode == "write" and self.may_twin and self.dialect.engine == "mysql":
+            self._early_twin = self._twin_meanwhile(deadline)
 
     def _set_up(self, seconds: float, deadline: float, *, autocommit: bool) -> None:
         old_name = self.dialect.engine == "mariadb" and self.dialect.version < 110100
         # A read-only transaction alone lets DDL through, since DDL commits it first.
         read_only = "tx_read_only" if old_name else "transaction_read_only"
-        settings = self._limits(seconds, None) | _SETTINGS | {"autocommit": int(autocommit)}
+        settings = self._limits(seconds, None) | {"autocommit": int(autocommit)}
         settings[read_only] = 1 if self._mode == "read" else _SERVER_IS_READ_ONLY.format(read_only)
         self._settings = {}
         self._set(settings, deadline, "NAMES utf8mb4")
@@ -154,12 +167,14 @@ class MysqlLink:
         if self.lock_wait is not None:  # MySQL, unlike MariaDB, cannot wait for less than 1 s
             whole = max(min(whole, int(self.lock_wait)), int(self.dialect.engine == "mysql"))
         limits: dict[str, object] = {
+            **_SETTINGS,
             "lock_wait_timeout": whole,
             "innodb_lock_wait_timeout": whole,
             "sql_select_limit": _ALL_ROWS if most_rows is None else most_rows,
         }
         if self.dialect.engine == "mariadb":
-            return limits | {"max_statement_time": max(round(seconds, 3), 0.001)}
+            timeout = {"max_statement_time": max(round(seconds, 3), 0.001)}
+            return limits | _MARIADB_SETTINGS | timeout
         return limits | {"max_execution_time": math.ceil(seconds * 1000)}
 
     def _set(self, wanted: dict[str, object], deadline: float, *first: str) -> None:
@@ -183,7 +198,9 @@ class MysqlLink:
             self._call_off_backstop(before=request.watchdog)
         if request.changes and self.dialect.engine == "mysql" and not self._backstop:
             self._set_backstop(request)
-        self._set(self._limits(request.seconds, request.most_rows), request.watchdog)
+        limits = self._limits(request.seconds, request.most_rows)
+        lifted = {name: "DEFAULT" for name in limits if name in request.lifted}
+        self._set(limits | lifted, request.watchdog)
         if self._failed and self._mode == "read":
             # Even refused DDL ends the transaction, outside which READ ONLY could be lifted.
             self._own("START TRANSACTION READ ONLY", request.watchdog)
@@ -283,6 +300,19 @@ class MysqlLink:
             on_failure.pop_all()
         return twin
 
+    def _twin_meanwhile(self, deadline: float) -> "Future[MysqlLink]":
+        """The backstop logs in while the write reads the catalog, and before it holds any lock."""
+        coming: Future[MysqlLink] = Future()
+
+        def log_in() -> None:
+            try:
+                coming.set_result(self.twin(deadline))
+            except Exception as error:
+                coming.set_exception(error)
+
+        threading.Thread(target=log_in, name="backstop login", daemon=True).start()
+        return coming
+
     def end(self, other: "MysqlLink") -> None:
         with suppress(SqlError):  # it has ended already
             self._own(f"KILL {other._thread}", monotonic() + CANCEL_SECONDS)
@@ -310,7 +340,8 @@ class MysqlLink:
         reason = "the policy allows a single connection"
         if self.may_twin:
             try:
-                twin = self.twin(request.watchdog + CANCEL_SECONDS)
+                early, self._early_twin = self._early_twin, None
+                twin = early.result() if early else self.twin(request.watchdog + CANCEL_SECONDS)
             except OpsError as error:
                 reason = error.message.rstrip(".")
             else:
@@ -359,8 +390,15 @@ class MysqlLink:
             self._connection.close()
         if self._backstop:
             self._backstop[0].close()
+        if self._early_twin:
+            self._early_twin.add_done_callback(_close_unused)
         if self.tunnel:
             self.tunnel.close()
+
+
+def _close_unused(twin: Future[MysqlLink]) -> None:
+    if not twin.exception():
+        twin.result().close()
 
 
 def _says_read_only(error: SqlError) -> bool:

@@ -75,6 +75,7 @@ class PostgresqlLink:
         self._mode: Mode = "read"
         self._seconds = 0.0
         self._process = 0
+        self._lifted = False
         self._unread: Iterator[list[Row]] = iter(())
 
     @cached_property
@@ -103,7 +104,7 @@ class PostgresqlLink:
             self._wire.deadline = deadline
             with self._translated(None):
                 self._wire.reply()  # to the reset that ended the last session
-        self._mode, self._seconds = mode, seconds
+        self._mode, self._seconds, self._lifted = mode, seconds, False
         version = self._pq.server_version
         settings = f"{_SETTINGS} SET LOCAL statement_timeout = {_milliseconds(seconds)};"
         if version >= 120000:  # a statement's timeout does not end a wait to send rows
@@ -133,6 +134,9 @@ class PostgresqlLink:
         if self._mode == "read" and self._pq.transaction_status != TransactionStatus.INTRANS:
             self._own("ROLLBACK", deadline)
             self.begin("read", seconds, deadline)
+        if self._lifted:
+            self._own("ROLLBACK TO SAVEPOINT opscli_settings", deadline)
+            self._lifted = False
         if seconds != self._seconds:
             self._own(f"SET LOCAL statement_timeout = {_milliseconds(seconds)}", deadline)
             self._seconds = seconds
@@ -163,6 +167,10 @@ class PostgresqlLink:
             self._limit_session(request)
         else:
             self._resume(request.seconds, request.watchdog)
+        if request.lifted:
+            lifting = "".join(f"; SET LOCAL {name} TO DEFAULT" for name in request.lifted)
+            self._own(f"SAVEPOINT opscli_settings{lifting}", request.watchdog)
+            self._lifted = True
         with self._translated(request):
             self._wire.send(request.sql, request.watchdog)
             self._wire.row_bytes = request.row_bytes

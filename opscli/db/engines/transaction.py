@@ -5,7 +5,7 @@ from contextlib import AbstractContextManager, contextmanager, nullcontext, supp
 from typing import Any
 
 from opscli.config.databases import Database, Engine
-from opscli.db.engines import own_settings
+from opscli.db.engines import long_sorts, own_settings
 from opscli.db.engines.heartbeat import Heartbeat
 from opscli.db.engines.link import Link, Request
 from opscli.db.lexer import Dialect
@@ -18,6 +18,8 @@ Batches = Iterator[list[Row]]
 
 
 class Transaction:
+    _only_reads = True
+
     def __init__(
         self,
         database: Database,
@@ -82,13 +84,20 @@ class Transaction:
         row_bytes: int = ROW_BYTES,
     ) -> Iterator[Stream]:
         sql, values = self._rendered(statement, params)
-        request = Request(sql, timeout or self._seconds, values, most_rows, row_bytes)
+        lifted = own_settings.liftable(self, sql) if self._only_reads else set()
+        request = Request(
+            sql, timeout or self._seconds, values, most_rows, row_bytes, lifted=lifted
+        )
         with (
             self.watch(sql),
-            self._noting_own_settings(sql) as noted,
+            self._noting_own_settings(sql, lifted) as noted,
             self._running(request) as stream,
         ):
             stream.batches = noted(stream.batches)
+            if self.dialect.mysql_family:
+                stream.batches = long_sorts.watched(
+                    stream.batches, sql, stream.columns, self.engine, self._warn
+                )
             yield stream
 
     @contextmanager
@@ -102,19 +111,21 @@ class Transaction:
                 self._warn(doubt)
 
     @contextmanager
-    def _noting_own_settings(self, sql: str) -> Iterator[Callable[[Batches], Batches]]:
+    def _noting_own_settings(
+        self, sql: str, lifted: set[str]
+    ) -> Iterator[Callable[[Batches], Batches]]:
         if self.engine == "sqlite" or not own_settings.asks_for_settings(sql):
             yield lambda batches: batches
             return
-        names = own_settings.named_in(self, sql, ())
+        found = own_settings.named_in(self, sql, ())
 
         def noted(batches: Batches) -> Batches:
             for batch in batches:
-                names.update(own_settings.named_in(self, "", batch))
+                found.update(own_settings.named_in(self, "", batch))
                 yield batch
 
         yield noted
-        if names:
+        if names := found - lifted:
             values = []
             with suppress(OpsError):  # a result that was left unread may have ended the session
                 values = own_settings.servers_values(self, names)
@@ -129,6 +140,7 @@ class Transaction:
 
 
 class WriteTransaction(Transaction):
+    _only_reads = False
     autocommit = False
     rollback_confirmed = False
 

@@ -75,7 +75,7 @@ def seen_rows(probe: Probe, change: Change, count: int, earlier: Earlier) -> See
         usable = [column for column in _steady_source(probe, change) if column not in hidden]
         judged = change.select_source(["1"])
     else:
-        require_chosen(change, count)
+        require_chosen(probe, change, count)
         unsteady = hidden | earlier.rewritten(change)
         usable = [column for column in table.columns if column not in unsteady]
         judged = change.select(["1"])

@@ -36,12 +36,18 @@ def count(probe: Probe, change: Change) -> int:
         raise Unavailable("a subquery has a LIMIT and no ORDER BY, so the server picks its rows")
     if clauses.limit is None:
         return probe.number(change.select(["count(*)"]))
-    limited = f"{change.select(['1 AS one'])} LIMIT {clauses.limit}"
+    return _count_up_to(probe, change, clauses.limit)
+
+
+def _count_up_to(probe: Probe, change: Change, most: int) -> int:
+    limited = f"{change.select(['1 AS one'])} LIMIT {most}"
     return probe.number(f"SELECT count(*) FROM ({limited}) AS opscli_limited")
 
 
-def require_chosen(change: Change, affected: int) -> None:
-    if change.clauses.limit == affected and not change.is_ordered:
+def require_chosen(probe: Probe, change: Change, affected: int) -> None:
+    """A LIMIT that is there as a safeguard, and leaves no row out, leaves the server no choice."""
+    may_choose = change.clauses.limit == affected != 0 and not change.is_ordered
+    if may_choose and _count_up_to(probe, change, affected + 1) > affected:
         raise Unavailable("with LIMIT and no ORDER BY over a key, the server picks the rows")
 
 
@@ -51,7 +57,7 @@ def sample(probe: Probe, change: Change, affected: int) -> dict[str, Any]:
     hidden = probe.catalog(lambda: hidden_of(probe.session, probe.access.policy, table))
     if change.verb == "INSERT":
         return _inserted(probe, change, hidden)
-    require_chosen(change, affected)
+    require_chosen(probe, change, affected)
     visible = [column for column in table.columns if column not in hidden]
     reads = [_start(column, change.ref(column)) for column in visible] or ["1"]
     ending = change.ending(SAMPLE_ROWS)

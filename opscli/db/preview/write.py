@@ -71,20 +71,21 @@ def preview_write(
     _warn(access, database, statements, entries)
     cascades = [cascade for entry in entries for cascade in entry.get("cascades", ())]
     cascaded = sum(each["rows"] or each.get("at_least", 0) for each in cascades)
-    details = {"affected": affected, "statements": entries, "undo": prospect} | _bound(entries)
+    details = {"affected": affected, "statements": entries, "undo": prospect}
+    details |= _bound(entries, access.policy.ceilings.write_rows)
     return Preview(affected, fitted(access, details), cascaded, too_large, bindings)
 
 
-def _bound(entries: Sequence[Entry]) -> Entry:
+def _bound(entries: Sequence[Entry], most: int) -> Entry:
     """What a grant or the printed command holds the write to, and in words what it does not."""
     for part, binds, loose in (
-        ("affected", "nothing", "Neither which rows change nor how many is bound"),
-        ("rows", "count", "How many rows change is bound, but not wholly which"),
+        ("affected", "nothing", f"It changes whichever rows it finds, up to {most:,}"),
+        ("rows", "count", "It may change other rows than those shown, though no more"),
     ):
         for number, entry in enumerate(entries, start=1):
             if reason := entry.get("unavailable", {}).get(part):
                 place = f" in statement {number}" if entries[1:] else ""
-                return {"binds": binds, "not_bound": f"{loose}{place}: {reason}."}
+                return {"binds": binds, "not_bound": f"{loose}. The cause{place}: {reason}."}
     return {"binds": "rows"}
 
 
@@ -226,8 +227,7 @@ def _count_cascades(
 ) -> dict[str, Seen] | None:
     if any(earlier.touches(each.child) for each in cascades):
         raise Unavailable("they depend on earlier statements")
-    if change.clauses.limit == entry["affected"] != 0 and not change.is_ordered:
-        raise Unavailable("the server picks the rows that they start from")
+    rows.require_chosen(probe, change, entry["affected"])
     with probe.judged(change.select(["1"])):
         found = reach(probe.tables, change, _MOST_CASCADED)
     counts = {table.label: len(each) for table, each in found.rows.items()}

@@ -1,6 +1,6 @@
 """Saves a write's rows from inside its transaction, and on disk before its commit."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -32,6 +32,8 @@ from opscli.db.undo.saved import Saved
 from opscli.errors import LimitReached
 from opscli.safety.access import WriteAccess
 
+_ELSEWHERE = "rows in a schema that this account cannot see, should a foreign key reach any there"
+
 
 class Recorder:
     """Send each statement through `run`, then `save` just before the commit.
@@ -59,16 +61,16 @@ class Recorder:
         except Unavailable as why:
             self._ruled_out = str(why)
 
-    def run(self, index: int, timeout: float) -> Outcome:
+    def run(self, index: int, apply: Callable[[str], Outcome]) -> Outcome:
         sql = self._statements[index].sql
         if self._ruled_out or self._trouble:
-            return self._session.apply(sql, timeout=timeout)
+            return apply(sql)
         capture = Capture(self._plans[index], self._room)
         with self._noting_trouble():
             capture.prepare(self._access.policy.ceilings.write_rows)
         if self._trouble:
-            return self._session.apply(sql, timeout=timeout)
-        outcome = self._session.apply(capture.extended(sql), timeout=timeout)
+            return apply(sql)
+        outcome = apply(capture.extended(sql))
         with self._noting_trouble():
             if outcome.affected > self._access.policy.ceilings.write_rows:
                 raise Unavailable("there are more than the policy's write_rows")
@@ -112,14 +114,17 @@ class Recorder:
             must = promised or not doubts(changes)
             return self._without_undo(reason, must=must) | grant_to_see(changes)
         caveat = ""
-        if unseen and not promised:
+        if unseen == "may have" and not promised:
             caveat = "a foreign key that this account cannot see may reach other rows"
         record = Record.of(self._access, self._session, [each.rows for each in saved], caveat)
         try:
             store(self._access, record)
         except OSError as error:
             raise cannot_save(error.strerror or "the state folder is not writable") from error
-        return record.offer() | (grant_to_see(changes) if caveat else {})
+        offer = record.offer()
+        if unseen == "elsewhere" and not promised:
+            offer["not_restored"] = _ELSEWHERE
+        return offer | (grant_to_see(changes) if caveat else {})
 
     def _without_undo(self, reason: str, *, must: bool) -> dict[str, Any]:
         if must:

@@ -27,7 +27,7 @@ from opscli.safety.access import ReadAccess
 from opscli.wording import listed
 
 # These would refuse or alter values that the table held: zero dates, an id of 0, an empty enum.
-_FUSSY_MODES = ("STRICT_", "NO_ZERO_", "TRADITIONAL", "EMPTY_STRING_IS_NULL")
+_FUSSY_MODES = ("STRICT_", "NO_ZERO_", "ERROR_FOR_DIVISION", "TRADITIONAL", "EMPTY_STRING_IS_NULL")
 _OVER_A_YEAR = 400 * 86400 + 3661
 _MYSQL_CONSTRAINTS = ("1062", "1451", "1452", "1586", "3819", "4025")
 
@@ -52,21 +52,21 @@ def restore(access: ReadAccess, session: WriteSession, changes: Sequence[Saved])
     if session.engine == "sqlite":
         session.execute("PRAGMA defer_foreign_keys = ON")
     try:
-        _restore(session, changes, watch_keys=True)
+        if _restore(session, changes, rehearsal=False):
+            access.warn(
+                "The server was too busy to show whether a foreign key that this account cannot "
+                "see carried the undo to other rows."
+            )
     except SqlError as error:
         raise translated(error) from None
 
 
 def rehearse(session: WriteSession, changes: Sequence[Saved]) -> str:
     """Undoes a write that is not yet committed, and takes that back. Says why it failed, if so."""
-    # A trigger that stamps rows with the time must not pass for harmless within the same second.
-    later = session.engine == "mysql" and not all(it.table.triggers_known for it in changes)
     session.execute("SAVEPOINT opscli_rehearsal")
-    if later:
-        session.execute(f"SET timestamp = UNIX_TIMESTAMP() + {_OVER_A_YEAR}")
     reason = ""
     try:
-        _restore(session, changes, watch_keys=False)
+        _restore(session, changes, rehearsal=True)
     except NotUndone as error:
         reason = error.reason
     except SqlError as error:
@@ -78,51 +78,73 @@ def rehearse(session: WriteSession, changes: Sequence[Saved]) -> str:
             raise
         reason = "a value is larger than max_allowed_packet"
     session.execute("ROLLBACK TO SAVEPOINT opscli_rehearsal")
-    if later:
+    if _needs_later_clock(session, changes):
         session.execute("SET timestamp = DEFAULT")
     return reason
 
 
-def _restore(session: WriteSession, changes: Sequence[Saved], *, watch_keys: bool) -> None:
-    most_bytes = _relax(session, changes)
+def _needs_later_clock(session: WriteSession, changes: Sequence[Saved]) -> bool:
+    """A trigger that stamps rows with the time must not pass for harmless within one second."""
+    return session.engine == "mysql" and not all(it.table.triggers_known for it in changes)
+
+
+def _restore(session: WriteSession, changes: Sequence[Saved], *, rehearsal: bool) -> bool:
+    """Returns whether a hidden cascade could have passed unnoticed."""
+    most_bytes = _relax(session, changes, later=rehearsal and _needs_later_clock(session, changes))
+    unsure = False
     for saved in changes:
         lock = cells.locking(session, saved.table)
-        saved.require_unchanged(saved.as_left, lock)
+        if not rehearsal or changes[1:]:  # or the write has just read them, under its locks
+            saved.require_unchanged(saved.as_left, lock)
         saved.require_no_cascade(lock)
-        statements = _statements(session, saved, most_bytes)
-        if session.dialect.mysql_family:
-            _run_watched(session, saved, statements, watch_keys)
+        # Before MySQL's rehearsal, the triggers that use other tables have been looked for.
+        if session.engine == "mariadb" or (session.engine == "mysql" and not rehearsal):
+            exposed = not rehearsal and saved.table.may_hide_cascade(saved.removed)
+            unsure |= _run_watched(session, saved, most_bytes, exposed)
         else:
-            for statement in statements:
-                session.execute(statement)
+            _run(session, saved, most_bytes)
         _require_exact(saved, lock)
     if session.engine == "postgresql":
         session.execute("SET CONSTRAINTS ALL IMMEDIATE")
+    return unsure
 
 
-def _run_watched(
-    session: WriteSession, saved: Saved, statements: Iterator[sa.ClauseElement], watch_keys: bool
-) -> None:
-    """Refuses if a trigger or key that the account cannot see changes rows too."""
+def _run(session: WriteSession, saved: Saved, most_bytes: int) -> int:
+    """Returns how many statements it took."""
+    return len([session.execute(each) for each in _statements(session, saved, most_bytes)])
+
+
+def _run_watched(session: WriteSession, saved: Saved, most_bytes: int, exposed: bool) -> bool:
+    """Refuses if a hidden trigger or key changes rows too. True where there is no telling."""
     verb = OPPOSITE[saved.rows.verb]
-    exposed = watch_keys and saved.table.may_hide_cascade(saved.removed)
-    unseen = False
     if exposed and session.engine == "mariadb":
-        unseen = has_unseen_cascade(session, saved.tables, saved.table, verb) is not False
-    mark, sent = mysql_counters(session), 0
-    for statement in () if unseen else statements:
-        session.execute(statement)
-        sent += 1
-    counted = mysql_counters(session) - mark
-    own = sent if verb == "UPDATE" else saved.rows.count
-    if statements_in(counted) > sent:
-        raise refused("undo_unavailable", "a trigger that this account cannot see changes rows too")
-    if unseen or (exposed and session.engine == "mysql" and any(strays(session, counted, own))):
-        raise refused(
-            "undo_cascades",
-            "a foreign key that this account cannot see may carry it to other rows",
-            f"GRANT REFERENCES ON *.* TO {account_of(session)}",
-        )
+        if has_unseen_cascade(session, saved.tables, saved.table, verb) is not False:
+            raise _unseen_key(session)
+        exposed = False
+    if exposed:
+        session.execute("SAVEPOINT opscli_undo")
+    for _ in range(2):  # a cascade happens again, unlike another session's rare write
+        mark = mysql_counters(session)
+        sent = _run(session, saved, most_bytes)
+        counted = mysql_counters(session) - mark
+        if statements_in(counted) > sent:
+            reason = "a trigger that this account cannot see changes rows too"
+            raise refused("undo_unavailable", reason)
+        if not exposed:
+            return False
+        found = strays(session, counted, sent if verb == "UPDATE" else saved.rows.count)
+        if not (found.certain or found.likely):
+            return found.drowned
+        session.execute("ROLLBACK TO SAVEPOINT opscli_undo")
+    raise _unseen_key(session)
+
+
+def _unseen_key(session: WriteSession) -> NotUndone:
+    return refused(
+        "undo_cascades",
+        "a foreign key that this account cannot see may carry it to other rows",
+        f"GRANT REFERENCES ON *.* TO {account_of(session)}",
+    )
 
 
 def _is_constraint(error: SqlError) -> bool:
@@ -139,7 +161,7 @@ def translated(error: SqlError) -> Exception:
     return SqlError.of(error.number, f"The undo failed and was rolled back: {text}.", "Try again.")
 
 
-def _relax(session: WriteSession, changes: Sequence[Saved]) -> int:
+def _relax(session: WriteSession, changes: Sequence[Saved], *, later: bool) -> int:
     """Returns how many bytes of values one statement may hold."""
     if session.engine == "postgresql":
         session.execute("SET CONSTRAINTS ALL DEFERRED")
@@ -147,10 +169,13 @@ def _relax(session: WriteSession, changes: Sequence[Saved]) -> int:
         [(mode, packet)] = session.fetch("SELECT @@sql_mode, @@max_allowed_packet")
         kept = [each for each in mode.split(",") if each and not each.startswith(_FUSSY_MODES)]
         modes = ",".join([*kept, "NO_AUTO_VALUE_ON_ZERO", "ALLOW_INVALID_DATES"])
-        session.execute("SET SESSION sql_mode = :modes", {"modes": modes})
+        settings = [f"sql_mode = {session.literal(modes)}"]
         # UTC has no hour that repeats. But a generated column may depend on the zone.
         if not any(column.generated for saved in changes for column in saved.table.columns):
-            session.execute("SET SESSION time_zone = '+00:00'")
+            settings.append("time_zone = '+00:00'")
+        if later:
+            settings.append(f"timestamp = UNIX_TIMESTAMP() + {_OVER_A_YEAR}")
+        session.execute(f"SET {', '.join(settings)}")
         return min(cells.STATEMENT_BYTES, int(packet) // 3)
     return cells.STATEMENT_BYTES
 

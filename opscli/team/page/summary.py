@@ -16,7 +16,7 @@ _PREPOSITIONS = {"INSERT": "into", "DELETE": "from"}
 _ACTIONS = {"deploy.run": "Deploy", "deploy.rollback": "Roll back"}
 _PLACED = {
     *("command", "targets", "reason", "claimed", "arguments", "sql"),
-    *("explanation", "steps", "statements", "affected", "undo"),
+    *("explanation", "steps", "statements", "affected", "undo", "not_bound"),
 }
 _PLACED_OF_STATEMENT = {"verb", "table", "affected", "sample", "decided_by_write"}
 # They hold the plan to what the page already says in words.

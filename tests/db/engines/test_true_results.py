@@ -57,25 +57,65 @@ def test_the_servers_select_limit_cuts_nothing(project, query, database):
 
 
 @postgresql
-def test_a_setting_of_opsclis_own_comes_with_the_servers_value(query, database):
+def test_a_read_of_settings_alone_gives_the_servers_values(query, database):
     database.run(f"ALTER DATABASE {database.name} SET statement_timeout = '77s'")
-    for sql, said in (
-        ("SHOW statement_timeout", "statement_timeout = 77000 ms"),
-        ("SELECT current_setting('statement_timeout')", "statement_timeout = 77000 ms"),
-        ("SELECT name, setting FROM pg_settings WHERE name ~ '^statem'", "77000 ms"),
-        ("SELECT setting FROM pg_settings WHERE name LIKE 'statement%'", "77000 ms"),
-        ("SHOW transaction_read_only", "transaction_read_only = off"),
+    for sql, row in (
+        ("SHOW statement_timeout", ["77s"]),
+        ("SHOW idle_in_transaction_session_timeout;", ["0"]),
+        ("SELECT current_setting('statement_timeout')", ["77s"]),
+        (
+            "SELECT setting, source FROM pg_catalog.pg_settings WHERE name LIKE 'statement%'",
+            ["77000", "database"],
+        ),
     ):
-        assert said in query(sql).json["warnings"][0]
+        reply = query(sql)
+        assert (reply.data["rows"], reply.json.get("warnings")) == ([row], None)
+
+
+@postgresql
+def test_any_other_read_keeps_its_limits_and_is_told_the_servers_value(query, database):
+    database.run(f"ALTER DATABASE {database.name} SET statement_timeout = '77s'")
+    for rest in ("FROM nums LIMIT 1", "FROM pg_settings, nums LIMIT 1", ", md5('a')"):
+        reply = query(f"SELECT current_setting('statement_timeout') {rest}")
+        assert reply.data["rows"][0][0] != "77s"
+        assert "statement_timeout = 77000 ms" in reply.json["warnings"][0]
+    assert "transaction_read_only = off" in query("SHOW transaction_read_only").json["warnings"][0]
     assert "warnings" not in query("SHOW work_mem").json
 
 
 @mysql_family
-def test_a_variable_of_opsclis_own_comes_with_the_servers_value(query):
-    for sql in ("SELECT @@innodb_lock_wait_timeout", "SHOW VARIABLES LIKE '%lock_wait%'"):
-        assert "innodb_lock_wait_timeout = 50" in query(sql).json["warnings"][0]
+def test_a_read_of_variables_gives_the_servers_values(query):
+    assert query("SELECT @@innodb_lock_wait_timeout, @@wait_timeout").data["rows"] == [[50, 28800]]
+    assert query("SHOW VARIABLES LIKE 'innodb_lock_wait%'").data["rows"][0][1] == "50"
+    beside_a_table = query("SELECT @@innodb_lock_wait_timeout FROM nums LIMIT 1")
+    assert "innodb_lock_wait_timeout = 50" in beside_a_table.json["warnings"][0]
     for sql in ("SELECT @@GLOBAL.wait_timeout, @@port", "SHOW GLOBAL VARIABLES LIKE 'wait%'"):
         assert "warnings" not in query(sql).json
+
+
+@mysql_family
+def test_long_values_are_sorted_whole_or_doubted(query, database):
+    database.run("CREATE TABLE texts (id INT, body TEXT COLLATE utf8mb4_general_ci)")
+    database.run("INSERT INTO texts VALUES (2, 'b'), (1, 'a'), (3, 'c')")
+    database.run("UPDATE texts SET body = concat(repeat('x', 3000), body)")
+    if database.engine == "mariadb":
+        assert query("SELECT id FROM texts ORDER BY body").data["rows"] == [[1], [2], [3]]
+        database.run("UPDATE texts SET body = concat(repeat('x', 3000), body)")
+    assert "out of order" in query("SELECT * FROM texts ORDER BY body").json["warnings"][0]
+    assert "warnings" not in query("SELECT * FROM texts ORDER BY id").json
+
+
+@postgresql
+def test_work_that_is_put_off_until_the_commit_is_timed_by_the_server(project, query, database):
+    database.run("""CREATE FUNCTION slow() RETURNS trigger LANGUAGE plpgsql
+            AS 'BEGIN PERFORM pg_sleep(60); RETURN NULL; END';
+        CREATE CONSTRAINT TRIGGER late AFTER INSERT ON nums INITIALLY DEFERRED
+            FOR EACH ROW EXECUTE FUNCTION slow()""")
+    sql = "CREATE TABLE kept AS WITH new AS (INSERT INTO nums VALUES (0) RETURNING n) TABLE new"
+    reply = project.call("--write", "db", "query", "--env", "dev", "--timeout", "1s", sql)
+    assert (reply.code, reply.error["code"]) == (5, "timeout")
+    assert "It was rolled back" in reply.error["message"]
+    assert database.value("SELECT count(*) FROM nums") == 1000
 
 
 @postgresql

@@ -1,10 +1,11 @@
 """An undo that is offered restores everything, whatever the account can see."""
 
 import json
+import threading
 
 import pytest
 
-from tests.support.databases import series
+from tests.support.databases import PASSWORD, series
 from tests.support.fixes import Fixes
 
 mysql_family = pytest.mark.parametrize("engine", ["mysql", "mariadb"])
@@ -63,6 +64,40 @@ def test_a_hidden_cascade_is_not_promised_and_cannot_pass_the_ceiling(fixes, app
     )
     fixes.database.run(undo["grant"])
     assert "notes" in fixes.preview("DELETE FROM orders WHERE id = 2")["undo"]["reason"]
+
+
+def test_other_sessions_writes_change_no_outcome_on_mysql_8(project, database_servers, request):
+    database = database_servers.create("mysql", release="oldest")
+    request.addfinalizer(database.drop)
+    user = f"app_{database.name}"
+    database.run(
+        f"CREATE USER {user} IDENTIFIED BY '{PASSWORD}';"
+        f"GRANT SELECT, INSERT, UPDATE, DELETE ON {database.name}.* TO {user};"
+        f"CREATE TABLE t (id INT PRIMARY KEY); CREATE TABLE hot AS {series('mysql', 100)}"
+    )
+    fixes = Fixes(project, database)
+    fixes.configure(user=user, more="[ceilings]\nwrite_rows = 5")
+    done, application = threading.Event(), database.connect().cursor()
+
+    def work():
+        while not done.is_set():
+            application.execute("UPDATE hot SET n = n + 1")
+
+    def outcomes():
+        database.run("DELETE FROM t; INSERT INTO t VALUES (1)")
+        writes = ("INSERT INTO t VALUES (2)", "UPDATE t SET id = 3 WHERE id = 1")
+        undos = [
+            fixes.round_trip(it, "t")["undo"] for it in (*writes, "DELETE FROM t WHERE id = 1")
+        ]
+        return [(undo["possible"], "not_restored" in undo) for undo in undos]
+
+    quiet, thread = outcomes(), threading.Thread(target=work)
+    thread.start()
+    request.addfinalizer(thread.join)
+    request.addfinalizer(done.set)
+    assert outcomes() == quiet == [(True, False), (True, True), (True, True)]
+    database.run(f"REVOKE ALL ON {database.name}.* FROM {user}; GRANT ALL ON t TO {user}")
+    assert fixes.round_trip("DELETE FROM t WHERE id = 1", "t")["undo"]["possible"] is None
 
 
 @mysql_family

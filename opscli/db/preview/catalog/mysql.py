@@ -1,5 +1,6 @@
 """The catalog of MySQL and MariaDB, which shows an account only what it has privileges on."""
 
+import json
 import re
 from fnmatch import fnmatchcase
 from functools import cached_property
@@ -19,20 +20,34 @@ from opscli.db.preview.catalog.table import (
 from opscli.db.session import Session, SqlError
 
 _HERE = "table_schema = :schema AND table_name = :name"
-_TABLE = f"""SELECT table_schema, table_name, table_type,
-    (SELECT transactions FROM information_schema.engines e WHERE e.engine = t.engine),
-    EXISTS (SELECT 1 FROM information_schema.key_column_usage
-      WHERE {_HERE} AND referenced_table_name IS NOT NULL)
-  FROM information_schema.tables t WHERE {_HERE}"""
-_COLUMNS = f"""SELECT column_name, data_type, column_type, character_set_name, extra,
-    numeric_precision, numeric_scale, datetime_precision
-  FROM information_schema.columns WHERE {_HERE} ORDER BY ordinal_position"""
-_INDEXES = f"""SELECT index_name, column_name, non_unique, nullable
-  FROM information_schema.statistics WHERE {_HERE}
-  ORDER BY index_name <> 'PRIMARY', index_name, seq_in_index"""
-_TRIGGERS = """SELECT trigger_name, event_manipulation, action_timing
-  FROM information_schema.triggers
-  WHERE event_object_schema = :schema AND event_object_table = :name ORDER BY 1"""
+_REFERS = f"""EXISTS (SELECT 1 FROM information_schema.key_column_usage
+    WHERE {_HERE} AND referenced_table_name IS NOT NULL)"""
+_TRANSACTIONS = "(SELECT transactions FROM information_schema.engines e WHERE e.engine = t.engine)"
+# By view of the catalog: its condition, its rows' order, and what is read.
+_PARTS = {
+    "tables": (_HERE, "0", ("table_schema", "table_name", "table_type", _TRANSACTIONS, _REFERS)),
+    "columns": (
+        _HERE,
+        "ordinal_position",
+        (
+            *("column_name", "data_type", "column_type", "character_set_name", "extra"),
+            *("numeric_precision", "numeric_scale", "datetime_precision"),
+        ),
+    ),
+    "statistics": (_HERE, "seq_in_index", ("index_name", "column_name", "non_unique", "nullable")),
+    "triggers": (
+        "event_object_schema = :schema AND event_object_table = :name",
+        "0",
+        ("trigger_name", "event_manipulation", "action_timing"),
+    ),
+}
+_TEXT = "CAST({} AS CHAR)"
+# One round trip. As JSON, since the views' columns differ in number and collation.
+_TABLE = " UNION ALL ".join(
+    f"SELECT '{view}', {place}, JSON_ARRAY({', '.join(map(_TEXT.format, reads))}) "
+    f"FROM information_schema.{view} t WHERE {condition}"
+    for view, (condition, place, reads) in _PARTS.items()
+)
 _CHILDREN = """SELECT table_schema, table_name, constraint_name, column_name, referenced_column_name
   FROM information_schema.key_column_usage
   WHERE referenced_table_schema = :schema AND referenced_table_name = :name
@@ -62,20 +77,20 @@ class MysqlCatalog:
         self._session = session
 
     def table(self, schema: str | None, name: str) -> Table | None:
-        fetch = self._session.fetch
         named = {"schema": schema or self._session.schema or "", "name": name}
-        if not (found := fetch(_TABLE, named)):
+        found: dict[str, list[Any]] = {view: [] for view in _PARTS}
+        for view, _, row in sorted(self._session.fetch(_TABLE, named), key=lambda it: int(it[1])):
+            found[view].append(json.loads(row))
+        if not found["tables"]:
             return None
-        schema_name, name, kind, transactions, refers = found[0]
+        schema_name, name, kind, transactions, refers = found["tables"][0]
         label = name if schema_name == self._session.schema else f"{schema_name}.{name}"
-        indexes = fetch(_INDEXES, named)
+        indexes = sorted(found["statistics"], key=lambda it: (it[0] != "PRIMARY", it[0].lower()))
         parts = [list(rows) for _, rows in groupby(indexes, key=lambda row: row[0])]
-        readable = True
-        try:
-            fetch(f"SELECT * FROM {self._session.quote(schema_name, name)} LIMIT 0")
-        except SqlError:
-            readable = False
         held = self._held(f"{schema_name}.{name}")
+        on_schema = self._held(f"{schema_name}.*")
+        is_view = kind.endswith("VIEW")
+        granted = not is_view and bool(on_schema & {"ALL", "SELECT"})
         writes = held.intersection(ROW_VERBS)
         mariadb = self._session.engine == "mariadb"
         lists = mariadb and self._session.version >= _LISTS_TRIGGERS_TO_WRITERS and writes
@@ -83,7 +98,7 @@ class MysqlCatalog:
             schema_name,
             name,
             label,
-            columns=[_column(*row) for row in fetch(_COLUMNS, named)],
+            columns=[_column(*row) for row in found["columns"]],
             keys=[
                 [column for _, column, _, _ in rows]
                 for rows in parts
@@ -93,19 +108,27 @@ class MysqlCatalog:
             ],
             triggers=[
                 Trigger(trigger, frozenset(event.split(",")), before=timing == "BEFORE")
-                for trigger, event, timing in fetch(_TRIGGERS, named)
+                for trigger, event, timing in sorted(found["triggers"])
             ],
-            is_view=kind.endswith("VIEW"),
+            is_view=is_view,
             transactional=transactions != "NO",
             triggers_known=bool(held & {"ALL", "TRIGGER"} or lists),
             keys_known=self._sees_all_keys,
+            near_keys_known=bool(_SHOWS_KEYS & on_schema),
             # Where no grant to write is recognised, the rights come from somewhere unknown.
             denied=frozenset(ROW_VERBS) - writes if writes and "ALL" not in held else frozenset(),
             may_hold_orphans=bool(int(refers)),
-            readable=readable,
+            readable=granted or self._is_readable(schema_name, name),
             indexed=frozenset(column for _, column, _, _ in indexes),
             unique=frozenset(column for _, column, repeats, _ in indexes if not int(repeats)),
         )
+
+    def _is_readable(self, schema: str, name: str) -> bool:
+        try:
+            self._session.fetch(f"SELECT * FROM {self._session.quote(schema, name)} LIMIT 0")
+        except SqlError:
+            return False
+        return True
 
     @cached_property
     def _grants(self) -> list[tuple[str, set[str], str]]:
@@ -176,7 +199,7 @@ def _column(
     if base in _INTEGERS:
         sign = "UNSIGNED" if "unsigned" in type_ else "SIGNED"
         stored = f"CAST(CAST({{}} AS DECIMAL(65, 0)) AS {sign})"
-    elif base == "decimal" or (form == "float" and scale):
+    elif base == "decimal" or (form == "float" and int(scale or 0)):
         stored = f"CAST({{}} AS DECIMAL({min(int(precision), 65)}, {scale}))"
     elif base in ("datetime", "timestamp", "time"):
         stored = f"CAST({{}} AS {'TIME' if base == 'time' else 'DATETIME'}({fraction}))"

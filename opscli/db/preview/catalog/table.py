@@ -63,6 +63,8 @@ class Table:
     triggers_known: bool = True
     # False where a table that the account cannot see may have a foreign key to this one.
     keys_known: bool = True
+    # False where such a table may even be in the same schema.
+    near_keys_known: bool = True
     # Those of INSERT, UPDATE and DELETE that this account is known to be denied.
     denied: frozenset[str] = frozenset()
     # It has a NOT VALID constraint, which a row that is there may break.
