@@ -1,12 +1,6 @@
-"""Which team server a call goes to, and with which token. Every call asks, so imports are few.
-
-A login has two tokens. The one that is sent lasts an hour, and lies in a file that only its owner
-reads, since opening the keyring takes longer than a whole call. The one that renews it is in the
-keyring. Both are filed under their server's URL, so neither can go to another.
-"""
+"""Which team server a call goes to, and with which token. Every call asks, so imports are few."""
 
 import os
-import time
 
 from opscli import places
 
@@ -14,8 +8,14 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Mapping
 
+    from opscli.caller import Caller
+
 FORMAT = "1"
-_SPARE_SECONDS = 60
+
+
+def server_of(caller: "Caller") -> str | None:
+    """A broker's own logins are not its callers'."""
+    return None if caller.separate_account else server_for(caller.environ, str(caller.cwd))
 
 
 def server_for(environ: "Mapping[str, str]", cwd: str | None = None) -> str | None:
@@ -45,11 +45,9 @@ def token_for(url: str, environ: "Mapping[str, str]", refused: str | None = None
                 "Ask whoever runs the server for a new one.",
             )
         return token
-    if kept := kept_token(url, environ, refused):
-        return kept
-    from opscli.team.renewal import renewed_token
+    from opscli.team.renewal import login_token
 
-    return renewed_token(url, environ, refused)
+    return login_token(url, environ, refused)
 
 
 def checked_url(text: str) -> str:
@@ -85,20 +83,8 @@ def folder_of(environ: "Mapping[str, str]") -> str:
     return os.path.join(places.state_home(environ), "logins")
 
 
-def token_file(url: str, environ: "Mapping[str, str]") -> str:
-    return os.path.join(folder_of(environ), url.replace("://", "_"))
-
-
 def servers_file(environ: "Mapping[str, str]") -> str:
     return os.path.join(folder_of(environ), "servers")
-
-
-def kept_token(url: str, environ: "Mapping[str, str]", refused: str | None) -> str | None:
-    fields = _fields(token_file(url, environ))
-    if len(fields) != 2 or not fields[1].isdecimal():
-        return None
-    token, expires = fields
-    return token if token != refused and time.time() + _SPARE_SECONDS < int(expires) else None
 
 
 def remembered_servers(environ: "Mapping[str, str]") -> dict[str, str]:

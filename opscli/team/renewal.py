@@ -1,4 +1,8 @@
-"""Keeps a login's tokens on the caller's machine, renews them, and gives them up."""
+"""Keeps a login's tokens on the caller's machine, renews them, and gives them up.
+
+They are filed under their server's URL, so they can go to no other. Their place is the keyring.
+With none, a private file holds the token that lasts an hour, and nothing can renew it.
+"""
 
 import fcntl
 import os
@@ -9,6 +13,7 @@ from pathlib import Path
 from typing import Any
 
 import msgspec
+from msgspec.structs import replace
 
 from opscli import places
 from opscli.config.keyring import Keyring
@@ -21,6 +26,7 @@ from opscli.wording import shortened
 
 Environ = Mapping[str, str]
 _keyring = Keyring("logins")
+_SPARE_SECONDS = 60
 
 
 class Tokens(msgspec.Struct, frozen=True):
@@ -29,6 +35,20 @@ class Tokens(msgspec.Struct, frozen=True):
     expires_in: int
     name: str
     groups: list[str]
+
+
+class _Login(msgspec.Struct, frozen=True, tag_field="format", tag=1):
+    token: str
+    expires: int
+    renewing: str | None = None
+
+    @classmethod
+    def of(cls, tokens: Tokens) -> "_Login":
+        return cls(tokens.access_token, int(time.time()) + tokens.expires_in, tokens.refresh_token)
+
+    def serves(self, refused: str | None) -> bool:
+        spare = _SPARE_SECONDS if self.renewing else 0
+        return self.token != refused and time.time() + spare < self.expires
 
 
 def tokens_in(url: str, status: int, answer: dict[str, Any]) -> Tokens:
@@ -48,51 +68,50 @@ def refusal(url: str, status: int, answer: Mapping[str, Any]) -> OpsError:
     return Unreachable("server_unreachable", message, "Check the address, and the server's log.")
 
 
-def renewed_token(url: str, environ: Environ, refused: str | None) -> str:
+def login_token(url: str, environ: Environ, refused: str | None) -> str:
+    """The token to send, renewed if it has lapsed or is the one that was just `refused`."""
+    if (login := _required(url, environ)).serves(refused):
+        return login.token
     with _turn(environ):
         # The server ends a login whose renewing token comes twice, so only the first call renews.
-        if kept := logins.kept_token(url, environ, refused):
-            return kept
-        message, renewing = f"You are not signed in to {url}, or your login has ended.", None
-        try:
-            renewing = _keyring.get(_keyring_name(url, environ))
-        except BadCredentials as error:
-            message += f" {error.message}"
-        if not renewing:
-            raise BadCredentials("not_signed_in", message, f"opscli --write login {url}")
-        form = {"grant_type": "refresh_token", "client_id": CLIENT_ID, "refresh_token": renewing}
-        tokens = tokens_in(url, *fetch(f"{url}/token", form))
-        _keyring.set(_keyring_name(url, environ), tokens.refresh_token)
-        _keep(url, environ, tokens)
+        if (login := _required(url, environ)).serves(refused):
+            return login.token
+        if not login.renewing:
+            raise _not_signed_in(url)
+        form = {"grant_type": "refresh_token", "client_id": CLIENT_ID}
+        tokens = tokens_in(url, *fetch(f"{url}/token", form | {"refresh_token": login.renewing}))
+        _into_keyring(url, environ, tokens)
         return tokens.access_token
 
 
 def store(url: str, environ: Environ, tokens: Tokens) -> bool:
     """Whether the login can renew itself, which takes a keyring."""
     with _turn(environ):
-        _keep(url, environ, tokens)
         try:
-            _keyring.set(_keyring_name(url, environ), tokens.refresh_token)
+            _into_keyring(url, environ, tokens)
         except BadCredentials:
+            brief = replace(_Login.of(tokens), renewing=None)
+            write_whole(_file(url, environ), msgspec.json.encode(brief))
             return False
+        _file(url, environ).unlink(missing_ok=True)
     return True
 
 
 def give_up(url: str, environ: Environ) -> bool:
     """Deletes the login, and has the server revoke it. Returns whether there was one."""
     with _turn(environ):
-        renewing = None
-        with suppress(BadCredentials):  # with no keyring, a login is its first token alone
-            renewing = _keyring.get(_keyring_name(url, environ))
-        token = renewing or logins.kept_token(url, environ, None)
-        Path(logins.token_file(url, environ)).unlink(missing_ok=True)
-        if renewing:
+        found = [_in_file(url, environ)]
+        _file(url, environ).unlink(missing_ok=True)
+        with suppress(BadCredentials):
+            found.append(_in_keyring(url, environ))
+        if any(found[1:]):
             _keyring.delete(_keyring_name(url, environ))
-    if token:
-        status, answer = fetch(f"{url}/revoke", {"client_id": CLIENT_ID, "token": token})
+    for login in filter(None, found):
+        form = {"client_id": CLIENT_ID, "token": login.renewing or login.token}
+        status, answer = fetch(f"{url}/revoke", form)
         if status != 200:
             raise refusal(url, status, answer)
-    return bool(token)
+    return any(found)
 
 
 def remember(environ: Environ, project: str, url: str) -> None:
@@ -111,9 +130,45 @@ def _write_servers(environ: Environ, servers: Mapping[str, str]) -> None:
     write_whole(Path(logins.servers_file(environ)), logins.encoded(*fields))
 
 
-def _keep(url: str, environ: Environ, tokens: Tokens) -> None:
-    content = logins.encoded(tokens.access_token, str(int(time.time()) + tokens.expires_in))
-    write_whole(Path(logins.token_file(url, environ)), content)
+def _required(url: str, environ: Environ) -> _Login:
+    """A login in the file is the later one, since a login into the keyring deletes the file."""
+    try:
+        login = _in_file(url, environ) or _in_keyring(url, environ)
+    except BadCredentials as error:
+        raise _not_signed_in(url, f" {error.message}") from error
+    if login is None:
+        raise _not_signed_in(url)
+    return login
+
+
+def _not_signed_in(url: str, more: str = "") -> OpsError:
+    message = f"You are not signed in to {url}, or your login has ended.{more}"
+    return BadCredentials("not_signed_in", message, f"opscli --write login {url}")
+
+
+def _in_file(url: str, environ: Environ) -> _Login | None:
+    with suppress(OSError):
+        return _decoded(_file(url, environ).read_bytes())
+    return None
+
+
+def _in_keyring(url: str, environ: Environ) -> _Login | None:
+    return _decoded(_keyring.get(_keyring_name(url, environ)) or "")
+
+
+def _decoded(kept: str | bytes) -> _Login | None:
+    """One that is damaged, or of another format, is replaced by signing in again."""
+    with suppress(msgspec.DecodeError):
+        return msgspec.json.decode(kept, type=_Login)
+    return None
+
+
+def _into_keyring(url: str, environ: Environ, tokens: Tokens) -> None:
+    _keyring.set(_keyring_name(url, environ), msgspec.json.encode(_Login.of(tokens)).decode())
+
+
+def _file(url: str, environ: Environ) -> Path:
+    return Path(logins.folder_of(environ), url.replace("://", "_"))
 
 
 def _keyring_name(url: str, environ: Environ) -> str:

@@ -1,7 +1,9 @@
 """`login` and `logout` on a laptop, with a real keyring and a real browser."""
 
 import json
+import re
 import subprocess
+import sys
 
 import pytest
 
@@ -25,9 +27,16 @@ def log_in(laptop, person, *options, button="Sign in"):
     return json.loads(out or errors.splitlines()[-1])
 
 
-def token_file(laptop):
-    (found,) = laptop.state.glob("opscli/logins/http*")
-    return found
+def files_with_tokens(laptop):
+    files = [file for file in laptop.root.parent.rglob("*") if file.is_file()]
+    return [file for file in files if re.search(rb"opscli_[\w-]{43}", file.read_bytes())]
+
+
+def spoil_login(laptop, team, keyring, **changes):
+    name = f"{team.url} for {laptop.state}/opscli"
+    spoiled = json.dumps(json.loads(keyring.get("logins", name)) | changes)
+    argv = [sys.executable, "-m", "keyring", "set", "opscli:logins", name]
+    subprocess.run(argv, input=spoiled, text=True, env=keyring.variables, check=True)
 
 
 @pytest.mark.parametrize("options", [[], ["--device"]])
@@ -39,7 +48,7 @@ def test_after_a_login_the_projects_calls_go_to_the_server(team, laptop, options
     assert "You are signed in" in ana.text
     assert expected.items() <= laptop.run("whoami").data.items()
     assert [path.name for path in laptop.root.iterdir()] == ["opscli.toml"]
-    assert token_file(laptop).stat().st_mode & 0o777 == 0o600
+    assert files_with_tokens(laptop) == []
     assert laptop.run("whoami", cwd=laptop.root.parent).data["server"] is None
 
 
@@ -48,20 +57,20 @@ def test_a_login_that_is_denied_stores_nothing(team, laptop):
     assert logins.server_for(laptop.environ, str(laptop.root)) is None
 
 
-def test_parallel_calls_renew_a_login_once_and_none_trips_the_replay_check(team, laptop):
+def test_parallel_calls_renew_once_and_none_trips_the_replay_check(team, laptop, real_keyring):
     ana = team.person()
     log_in(laptop, ana)
-    for stale in (logins.encoded("lapsed", "0"), logins.encoded("refused", str(2**40))):
-        token_file(laptop).write_bytes(stale)
+    for stale in ({"expires": 0}, {"token": "refused"}):
+        spoil_login(laptop, team, real_keyring, **stale)
         racing = [laptop.start("whoami") for _ in range(4)]
         names = [json.loads(each.communicate()[0])["data"]["name"] for each in racing]
         assert names == [ana.name] * 4
     assert team.records(user=ana.name, command="logout") == []
 
 
-def test_logout_revokes_and_calls_never_fall_back_to_the_laptop(team, laptop):
+def test_logout_revokes_and_calls_never_fall_back_to_the_laptop(team, laptop, real_keyring):
     log_in(laptop, team.person())
-    token = logins.token_for(team.url, laptop.environ)
+    token = json.loads(real_keyring.get("logins", f"{team.url} for {laptop.state}/opscli"))["token"]
     assert laptop.run("--write", "logout").data["revoked"]
     assert team.whoami(token).code == 4
     refused = laptop.run("whoami")
@@ -85,7 +94,10 @@ def test_with_no_keyring_a_login_works_until_it_would_renew(team):
     laptop = team.new_laptop(PYTHON_KEYRING_BACKEND="keyring.backends.fail.Keyring")
     assert "lasts 1h" in log_in(laptop, team.person(), "--device")["warnings"][0]
     assert laptop.run("whoami").data["server"] == team.url
-    token_file(laptop).write_bytes(logins.encoded("lapsed", "0"))
+    (file,) = files_with_tokens(laptop)
+    kept = json.loads(file.read_text())
+    assert (file.stat().st_mode & 0o777, kept["renewing"]) == (0o600, None)
+    file.write_text(json.dumps(kept | {"expires": 0}))
     assert laptop.run("whoami").code == 4
 
 
