@@ -6,7 +6,14 @@ from dataclasses import asdict, dataclass
 from itertools import product
 from typing import Literal
 
-from opscli.agents.install import HOSTS, AgentHost, host_files, read_host_file, skill_text
+from opscli.agents.install import (
+    HOSTS,
+    AgentHost,
+    host_files,
+    read_host_file,
+    skill_text,
+    trusted_rules,
+)
 from opscli.agents.rules import Rule, derive_rules
 from opscli.config.foreign import mcp_servers, plaintext_keys
 from opscli.errors import Failed, Invalid
@@ -32,9 +39,9 @@ class Finding:
     mend: str
 
 
-def plan_check(access: ReadAccess) -> Plan:
+def plan_check(access: ReadAccess, servers_rules: list[Rule] | None) -> Plan:
     def run(access: ReadAccess) -> Result:
-        found = findings(access)
+        found = findings(access, servers_rules)
         if access.caller.separate_account:
             access.warn("A broker sees only the usual files in this folder, and none in your home.")
         data = {"findings": list(map(asdict, found)), "total": len(found)}
@@ -47,8 +54,8 @@ def plan_check(access: ReadAccess) -> Plan:
     return reading("Check the agent hosts' settings", "agent", run)
 
 
-def findings(access: ReadAccess) -> list[Finding]:
-    rules = derive_rules(access.commands, access.project.snapshot)
+def findings(access: ReadAccess, servers_rules: list[Rule] | None = None) -> list[Finding]:
+    rules = servers_rules or trusted_rules(access)
     in_use = [
         name
         for name, host in HOSTS.items()

@@ -4,6 +4,8 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Protocol
 
+import msgspec
+
 from opscli.agents import claude, codex
 from opscli.agents.rules import HostVerdict, Rule, derive_rules
 from opscli.caller import as_text
@@ -14,6 +16,7 @@ from opscli.safety.project import TRUST_COMMAND
 from opscli.safety.records import replace_file
 from opscli.shipped import shipped
 
+ANY_HOST = "any"
 SETTINGS_BYTES = 50_000_000  # ~/.claude.json grows with every conversation
 
 
@@ -91,25 +94,33 @@ def plan_skill(access: ReadAccess) -> Plan:
     return reading("Print the skill", "skill", lambda _: Result(verbatim=skill_text()))
 
 
+def trusted_rules(access: ReadAccess) -> list[Rule]:
+    return derive_rules(access.commands, access.project.snapshot)
+
+
+def _as_json(rules: Sequence[Rule]) -> str:
+    return msgspec.json.encode(rules).decode() + "\n"
+
+
 def plan_rules(access: ReadAccess, name: str) -> Plan:
-    host = _host(name)
+    render = _as_json if name == ANY_HOST else _host(name).render
 
     def run(access: ReadAccess) -> Result:
-        return Result(verbatim=host.render(derive_rules(access.commands, access.project.snapshot)))
+        return Result(verbatim=render(trusted_rules(access)))
 
     return reading(f"Print the rules for {name}", name, run)
 
 
-def plan_install(access: ReadAccess, name: str) -> Plan:
+def plan_install(access: ReadAccess, name: str, servers_rules: list[Rule] | None) -> Plan:
     host = _host(name)
 
     def run(access: WriteAccess) -> Result:
-        if access.project.drifted and not access.options.ignore_drift:
+        if not servers_rules and access.project.drifted and not access.options.ignore_drift:
             message = (
                 "The project's files changed after they were trusted: the rules would be stale."
             )
             raise Refused("drift", message, TRUST_COMMAND)
-        rules = derive_rules(access.commands, access.project.snapshot)
+        rules = servers_rules or trusted_rules(access)
         wanted = {
             host.RULES_FILE: host.merge(read_host_file(access, host.RULES_FILE), rules),
             host.SKILL_FILE: skill_text(),

@@ -5,6 +5,7 @@ import os
 import signal
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from dataclasses import replace
 
 from opscli import __version__
 from opscli.caller import Caller
@@ -18,13 +19,15 @@ from opscli.safety import gate
 from opscli.safety.audit import new_id
 from opscli.safety.command import Command
 from opscli.safety.plan import Result
-from opscli.team.logins import server_for
+from opscli.team.logins import server_of
 
 # What a resident process loads before its first call.
 _WARM_MODULES = ("keyring", "pydantic.type_adapter", "sqlalchemy", "tenacity")
 _NEVER_WARM = ("opscli.__main__", "opscli.agents.mcp", "opscli.server", "opscli.team")
 # Nouns that a team server never runs. `mcp serve` sends it each tool call instead.
 _OWN_MACHINE = ("broker", "login", "logout", "mcp")
+# They work on the caller's own files, and ask a team server only for its rules.
+_OWN_FILES = ("agent.install", "agent.check")
 
 
 class _Opscli:
@@ -48,12 +51,12 @@ def run(argv: Sequence[str], caller: Caller) -> int:
 
 def _team_server(argv: Sequence[str], caller: Caller) -> str | None:
     """The server that is to run this call. No fault on the way there makes it run here instead."""
-    if caller.separate_account or _noun(argv) in _OWN_MACHINE:
-        return None
-    server = server_for(caller.environ, str(caller.cwd))
+    server = None if _noun(argv) in _OWN_MACHINE else server_of(caller)
     if server and argv:
         line = _line_of(argv)
         if line.help or line.version:  # which must work while the server is down
+            return None
+        if line.command and line.command.name in _OWN_FILES:
             return None
     return server if argv or "_OPSCLI_COMPLETE" in caller.environ else None
 
@@ -87,6 +90,8 @@ def _run_through_gate(argv: Sequence[str], caller: Caller) -> int:
             message = f"{' '.join(line.command.words)} runs on the caller's own machine."
             raise Refused("not_through_broker", message, line.command.example)
         request = parse(line, line.command)
+        if request.command.name in _OWN_FILES and server_of(caller):  # so no project is needed here
+            request = replace(request, command=replace(request.command, scope="machine"))
     except OpsError as error:
         outcome = gate.reject(error, line.command.name if line.command else None, caller)
         return report(outcome, _format_asked_for(line), caller)
