@@ -5,6 +5,7 @@ only the standard library. It vouches for nothing: `opscli.deploy.archive` check
 """
 
 import os
+import re
 import stat
 import subprocess
 import tarfile
@@ -59,7 +60,23 @@ def open_artifact(
     raise _not_a_file(path)
 
 
-def _spooled(write: Callable[[IO[bytes]], None]) -> BinaryIO:
+def open_commits(
+    cwd: Path, environ: Mapping[str, str], commit: str, live: str | None, most: int
+) -> BinaryIO:
+    """A line for each commit that only `commit` has (`>`) or only `live` has (`<`), newest first.
+
+    With no `live`, that is `commit` alone. Raises Invalid if the repository lacks either.
+    """
+    if not all(re.fullmatch(r"[0-9a-f]{40,64}", each) for each in (commit, live or commit)):
+        raise Invalid("bad_ref", "That is not a commit's id.", "Tell whoever runs the server.")
+    span = f"--max-count={int(most) if live else 1}", f"{live}...{commit}" if live else commit
+    form = "--encoding=UTF-8", "--format=%m%H %<(100,trunc)%s"
+    lines = _git(commit, cwd, environ, "rev-list", *form, *span, "--").split("\n")
+    listing = os.fsencode("\n".join(line for line in lines if line.startswith(("<", ">"))))
+    return _spooled(lambda out: out.write(listing))
+
+
+def _spooled(write: Callable[[IO[bytes]], object]) -> BinaryIO:
     out = tempfile.TemporaryFile()  # noqa: SIM115 - the caller closes it
     try:
         write(out)

@@ -23,6 +23,8 @@ class Client(Protocol):
 
     def open_artifact(self, path: str | None, ref: str | None) -> BinaryIO: ...
 
+    def open_commits(self, commit: str, live: str | None, most: int) -> BinaryIO: ...
+
     def store_export(self, export: Path, quota: int) -> str: ...
 
 
@@ -93,6 +95,14 @@ class Caller:
         from opscli.artifacts import open_artifact
 
         return open_artifact(self.cwd, self.environ, path, ref)
+
+    def open_commits(self, commit: str, live: str | None, most: int) -> BinaryIO:
+        """What the caller's repository says lies between two commits. Nothing proves it."""
+        if client := self._client():
+            return client.open_commits(commit, live, most)
+        from opscli.artifacts import open_commits
+
+        return open_commits(self.cwd, self.environ, commit, live, most)
 
     def hand_over(self, export: Path, quota: int) -> str:
         """Gives the caller a finished export, and returns the path at which they find it.

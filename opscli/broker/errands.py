@@ -5,7 +5,7 @@ import os
 import socket
 import tempfile
 import threading
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
@@ -33,6 +33,9 @@ class RemoteClient:
 
     def open_artifact(self, path: str | None, ref: str | None) -> BinaryIO:
         return self._stream("artifact", path, ref)
+
+    def open_commits(self, commit: str, live: str | None, most: int) -> BinaryIO:
+        return self._stream("commits", commit, live, most)
 
     def store_export(self, export: Path, quota: int) -> str:
         with export.open("rb") as content:
@@ -86,8 +89,12 @@ def _run(errand: list[Any], answer: int, *given: int) -> None:
                     stored = store_export(caller, chunks, os.fstat(given[0]).st_size, *arguments)
                 wire.send(worker, wire.ANSWER, os.fsencode(stored))
                 return
-            opener = caller.open_artifact if name == "artifact" else caller.open
-            with opener(*arguments) as stream:
+            openers: dict[str, Callable[..., BinaryIO]] = {
+                "open": caller.open,
+                "artifact": caller.open_artifact,
+                "commits": caller.open_commits,
+            }
+            with openers[name](*arguments) as stream:
                 wire.send(worker, wire.ANSWER, descriptors=(stream.fileno(),))
         except OpsError as error:
             wire.send(worker, wire.FAILURE, *failure_fields(error))

@@ -54,6 +54,9 @@ class _Link:
     def open_artifact(self, path: str | None, ref: str | None) -> BinaryIO:
         return self._stream("artifact", path, ref)
 
+    def open_commits(self, commit: str, live: str | None, most: int) -> BinaryIO:
+        return self._stream("commits", commit, live, most)
+
     def store_export(self, export: Path, quota: int) -> str:
         errand = "export", export.name, export.stat().st_size, quota
         with self._stream(*errand) as answer, export.open("rb") as content:

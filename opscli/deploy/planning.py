@@ -4,6 +4,7 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
+from opscli.deploy.commits import commits_of
 from opscli.deploy.deployment import Deployment, deployment_of
 from opscli.deploy.fleet import NO_RELEASE, Fleet, lock_holders, survey_fleet
 from opscli.deploy.narration import NOT_REVERSED, explanation_of, steps_of
@@ -77,7 +78,9 @@ def _preview(access: ReadAccess, order: Order) -> WritePlan:
         access.warn(archive.layout_warning)
     artifact = {"digest": archive.digest, "bytes": archive.size} if archive else {}
     artifact |= {"commit": archive.commit} if archive and archive.commit else {}
-    details = {"release": release, "replaces": found.replaces or None, **artifact}
+    details: dict[str, Any] = {"release": release, "replaces": found.replaces or None, **artifact}
+    if archive and archive.commit and order.ref and not found.unchanged:
+        details["commits"] = commits_of(access, archive.commit, found.replaces, fleet.history)
     return replace(plan, pins=pins, details=details | _findings(access, order, fleet, found))
 
 

@@ -30,7 +30,7 @@ from opscli.units import Size
 
 # A server that is stuck cannot answer Ctrl-C, so the third one hangs up.
 _MOST_INTERRUPTS = 3
-# What `agent check` and `doctor` read. Any other file must be named on the command line.
+# What `doctor` reads. Any other file must be named on the command line.
 _AGENT_SETTINGS = (".agents", ".claude", ".codex", ".cursor", ".mcp.json", ".vscode")
 
 
@@ -177,12 +177,17 @@ class _Relay:
             with caller.open_artifact(*given) as artifact:
                 while chunk := artifact.read(frames.PIECE_BYTES):
                     yield chunk
+        elif name == "commits":
+            if not any(word.partition("=")[0] == "--ref" for word in self._argv):
+                raise _not_named()
+            with caller.open_commits(*given) as commits:
+                yield commits.read()
         else:
             yield self._file(*given)
 
     def _file(self, path: str) -> bytes:
         parts = PurePosixPath(path).parts
-        checks_agents = self._argv[0] in ("agent", "doctor")
+        checks_agents = self._argv[0] == "doctor"
         if not (checks_agents and parts[0] in _AGENT_SETTINGS and ".." not in parts):
             self._require_named(path)
         with self._caller.open(path) as file:
@@ -196,11 +201,7 @@ class _Relay:
         named = {word.partition("=")[2] if word[:2] == "--" else word for word in self._argv}
         given = {each for each in wanted if each is not None}
         if not given or "" in given or not given <= named:
-            raise Invalid(
-                "unreadable_file",
-                "The team server asked for a file that this command does not name.",
-                "Tell whoever runs the server.",
-            )
+            raise _not_named()
 
     def _download(self, size: int) -> Iterator[bytes]:
         while size > 0:
@@ -210,3 +211,8 @@ class _Relay:
                 yield body
             elif kind != frames.BEAT:
                 raise self.link.lost()
+
+
+def _not_named() -> Invalid:
+    message = "The team server asked for a file that this command does not name."
+    return Invalid("unreadable_file", message, "Tell whoever runs the server.")

@@ -1,12 +1,14 @@
 """What the client does for a server that asks for too much, or is not opscli at all."""
 
 import json
+import subprocess
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
 from opscli.broker import frames, wire
+from tests.test_artifacts import git
 
 
 @pytest.fixture
@@ -51,8 +53,9 @@ WRITE = ("--write", "db", "query", "--env", "dev", "DELETE FROM orders")
         (("db", "query", "--env=", "SELECT 1"), ["artifact", "", None], False),
         (("db", "query", "SELECT 1"), ["artifact", None, None], False),
         (("db", "query", "SELECT 1"), ["open", ".claude/notes"], False),
-        (("agent", "check"), ["open", ".claude/notes"], True),
-        (("agent", "check"), ["open", ".claude/../notes"], False),
+        (("doctor",), ["open", ".claude/notes"], True),
+        (("doctor",), ["open", ".claude/../notes"], False),
+        (("agent", "check"), ["open", ".claude/notes"], False),
     ],
 )
 def test_the_server_gets_only_files_that_the_command_names(project, scripted, argv, errand, given):
@@ -63,6 +66,31 @@ def test_the_server_gets_only_files_that_the_command_names(project, scripted, ar
     answers |= {"/calls": (200, STARTED, stream), "/calls/input": (204, {}, b"")}
     project.call_here(*argv)
     assert (b"private" in dict(requests)["/calls/input"]) == given
+
+
+def test_the_server_learns_of_commits_only_for_a_ref(project, scripted):
+    answers, requests = scripted
+    git(project.root, "init")
+    git(project.root, "commit", "--allow-empty", "-m", "private")
+    head = subprocess.check_output(["git", "rev-parse", "HEAD"], cwd=project.root, text=True)
+    for commit, option, given in (
+        (head.strip(), "--ref=HEAD", True),
+        (head.strip(), "--artifact=HEAD", False),
+        ("--all", "--ref=HEAD", False),
+    ):
+        errand = wire.packed(wire.ERRAND, json.dumps(["commits", commit, None, 5]).encode())
+        stream = errand + wire.packed(wire.EXIT, b"0")
+        answers |= {"/calls": (200, STARTED, stream), "/calls/input": (204, {}, b"")}
+        project.call_here("deploy", "run", "api", option)
+        assert (b"private" in dict(requests)["/calls/input"]) == given
+
+
+def test_rules_from_a_server_are_installed_only_if_they_are_plain_words(project, scripted):
+    rules = json.dumps([{"prefix": ["db; rm *"], "verdict": "allow"}]).encode()
+    stream = wire.packed(frames.OUT, rules) + wire.packed(wire.EXIT, b"0")
+    scripted[0]["/calls"] = (200, STARTED, stream)
+    assert project.call_here("--write", "agent", "install").error["code"] == "no_rules"
+    assert not (project.root / ".claude").exists()
 
 
 @pytest.mark.parametrize("answer", [None, (502, {}, b"Bad Gateway"), (429, {}, b"{}")])

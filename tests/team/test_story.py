@@ -6,6 +6,7 @@ import pytest
 
 from tests.support.databases import PASSWORD
 from tests.support.team import link_in, team_on
+from tests.test_artifacts import git
 
 POLICY = """\
 extends = "production"
@@ -63,10 +64,27 @@ def test_an_agent_asks_a_colleague_approves_ci_deploys_and_one_log_names_all_thr
         assert ci.run(*deploy).code == 0
         assert (deployed / "current/app.txt").read_text() == "v1"
 
-        laptop.write("build/app.txt", "v2")
-        ben.open(laptop.run(*deploy).error["approval_url"])
+        def commit(subject):
+            laptop.write("app.txt", subject)
+            git(laptop.root, "add", "app.txt")
+            git(laptop.root, "commit", "-m", subject)
+
+        by_ref = (*deploy[:-2], "--ref", "HEAD")
+        git(laptop.root, "init")
+        commit("Open the shop")
+        commit("Mend the basket")
+        ben.open(laptop.run(*by_ref).error["approval_url"])
         assert "Deploy api" in ben.text
         assert "can be rolled back" in ben.text
+        ben.press("Approve")
+        assert laptop.run(*by_ref).code == 0
+        git(laptop.root, "checkout", "HEAD~")
+        commit("Add <b>coupons</b>")
+        ben.open(laptop.run(*by_ref).error["approval_url"])
+        added, removed = ben.text.split("Commits that it takes away")
+        assert "Add <b>coupons</b>" in added
+        assert "Mend the basket" in removed
+        assert "Open the shop" not in ben.text
         stop = ("--write", "services", "stop", "--env", "prod", "api")
         ben.open(laptop.run(*stop).error["approval_url"])
         assert "Stop api" in ben.text

@@ -16,7 +16,7 @@ _PREPOSITIONS = {"INSERT": "into", "DELETE": "from"}
 _ACTIONS = {"deploy.run": "Deploy", "deploy.rollback": "Roll back"}
 _PLACED = {
     *("command", "targets", "reason", "claimed", "arguments", "sql"),
-    *("explanation", "steps", "statements", "affected", "undo", "not_bound"),
+    *("explanation", "steps", "commits", "statements", "affected", "undo", "not_bound"),
 }
 _PLACED_OF_STATEMENT = {"verb", "table", "affected", "sample", "decided_by_write"}
 # They hold the plan to what the page already says in words.
@@ -48,6 +48,7 @@ class Summary:
     undo: tuple[Tone, str]
     sql: str | None
     facts: list[tuple[str, Any]]  # the arguments, then what the preview found
+    commits: Facts | None
     changes: list[Change]
     explanation: Sequence[str]
     steps: Sequence[Facts]
@@ -81,6 +82,7 @@ def summary_of(shown: Facts) -> Summary:
             *((name, it) for name, it in given.items() if it not in (*targets, targets)),
             *_besides(shown, _PLACED | _FINE_PRINT).items(),
         ],
+        commits=shown.get("commits"),
         changes=list(map(_change, shown.get("statements") or [])),
         explanation=shown["explanation"],
         steps=shown["steps"],
