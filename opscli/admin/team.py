@@ -18,6 +18,7 @@ from opscli.team.store import Store
 from opscli.units import Duration
 from opscli.wording import counted, listed, shortened, timestamp
 
+_START_SECONDS = 8
 # ASCII, so that no name can pass for another on the approval page.
 _NAME = re.compile(r"\w[\w.@+:|-]{0,199}", re.ASCII)
 LONGEST = {"token": Duration(366 * 86400), "invitation": Duration(7 * 86400)}
@@ -50,16 +51,28 @@ def _row(access: ReadAccess, opened: Store, member: Member) -> dict[str, Any]:
     return {**row, **facts, "expires": timestamp(max(open_until)) if open_until else None}
 
 
+def _server_url(access: ReadAccess) -> str:
+    """The first invitation often follows the server's first start at once, so this waits a bit."""
+    deadline = time.monotonic() + (access.options.timeout or _START_SECONDS)
+    while True:
+        with store.opened(access.location) as opened:
+            if url := store.server_url(opened):
+                return url
+        if time.monotonic() > deadline:
+            raise Invalid(
+                "no_server",
+                "No team server has run for this project under this account, so there is no link.",
+                "opscli --write broker serve --listen 127.0.0.1:8420",
+            )
+        access.display.progress("server", "waiting for it to start")
+        time.sleep(0.1)
+
+
 def plan_invite(access: ReadAccess, name: str, groups: Sequence[str], expires: Duration) -> Plan:
     _check(access, name, groups, "invitation", expires)
     with store.opened(access.location) as opened:
-        url, known = store.server_url(opened), _member(access, opened, name, "person")
-    if url is None:
-        raise Invalid(
-            "no_server",
-            "No team server has run for this project under this account, so there is no link.",
-            "opscli --write broker serve --listen 127.0.0.1:8420",
-        )
+        known = _member(access, opened, name, "person")
+    url = _server_url(access)
     if access.project.inventory.team.oidc and "@" not in name and not known.vouched:
         access.warn(f"People sign in at the provider, which knows no {name}. Invite an address.")
 

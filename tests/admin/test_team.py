@@ -68,7 +68,8 @@ def test_a_faulty_token_is_not_made(shop, words, code):
 def test_a_token_takes_write_and_an_invitation_takes_a_server(shop):
     assert shop.call("team", "token", "bot").error["code"] == "write_required"
     assert shop.call(*TOKEN, "bot", "--dry-run").data["steps"]
-    assert shop.call("--write", "team", "invite", "ana").error["code"] == "no_server"
+    refused = shop.call("--write", "team", "invite", "ana", "--timeout", "100ms")
+    assert refused.error["code"] == "no_server"
     assert shop.call("team", "list").data["members"] == []
 
 
