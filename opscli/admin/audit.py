@@ -17,6 +17,7 @@ from opscli.safety.access import ReadAccess
 from opscli.safety.audit import AuditLog, Record
 from opscli.safety.command import Command, Parameter
 from opscli.safety.plan import Plan, Result, reading
+from opscli.safety.serving import is_serving
 from opscli.wording import counted, shortened, timestamp
 
 DEFAULT_CALLS = 30
@@ -113,6 +114,8 @@ def plan_list(
             if record.get("error") == "approval_required":
                 state = states().get(record.get("approval", ""), "expired")
                 row["outcome"] = "granted" if state in ("started", "used") else state
+            elif "outcome" not in record and is_serving(access, record.get("id", "")):
+                row["outcome"] = "running"
             room -= len(msgspec.json.encode(row)) + 1
             if more := len(rows) == most or room < 0:
                 break
@@ -172,7 +175,9 @@ def plan_show(access: ReadAccess, call_id: str) -> Plan:
             raise Invalid("unknown_name", message, "opscli audit list")
         data = {key: value for key, value in record.items() if key not in _CHAIN_KEYS}
         headline = None
-        if record.get("event") == "intent":
+        if record.get("event") == "intent" and is_serving(access, call_id):
+            data["outcome"] = "running"
+        elif record.get("event") == "intent":
             data["outcome"] = "unknown"
             headline = "This write started, and is still running or was killed."
         return Result(data, headline=headline, env=record.get("env"))

@@ -117,16 +117,17 @@ class _Page:
         cells = [[visible(_text(value, null)) for value in row] for row in rows]
         widths = [max(map(cell_len, column)) for column in zip(names, *cells, strict=True)]
         room = self._width - len(indent) - len(_GAP) * (len(names) - 1)
-        below: list[str] = []
+        below: list[list[str]] = []
         if widths and (excess := sum(widths) - room) > 0:
             widest = widths.index(max(widths))
             if widths[widest] - excess >= _NARROWEST_WRAPPED:
                 widths[widest] -= excess
-            elif excess <= widths[widest] + len(_GAP) and not null and len(names) > 1:
-                # In opscli's own lists, the one long text goes on lines of its own, under its row.
-                below = [row.pop(widest) for row in (names, *cells)]
-                rows = [[*row[:widest], *row[widest + 1 :]] for row in rows]
-                del widths[widest]
+            elif not null and (moved := _to_go_below(cells, widths, excess)):
+                below = [_lines_below(names, row, moved) for row in (names, *cells)]
+                below[0] = below[0][:1]
+                names, widths = _without(names, moved), _without(widths, moved)
+                cells = [_without(row, moved) for row in cells]
+                rows = [_without(row, moved) for row in rows]
             else:
                 yield from self._one_field_a_line(names, cells, indent)
                 return
@@ -145,8 +146,8 @@ class _Page:
                     text = self._styled(text, style if number else _DIM)
                     fields.append(padding + text if right else text + padding)
                 yield indent + _GAP.join(fields)
-            if below and below[number]:
-                for line in self._wrapped(below[number], self._width - len(indent) - len(_GAP)):
+            for extra in below[number] if below else ():
+                for line in self._wrapped(extra, self._width - len(indent) - len(_GAP)):
                     yield indent + _GAP + self._styled(line, None if number else _DIM)
 
     def _one_field_a_line(
@@ -203,3 +204,28 @@ def _is_nested(value: Any) -> bool:
         isinstance(value, Mapping)
         or (isinstance(value, list | tuple) and not _is_short_list(value))
     )
+
+
+def _to_go_below(cells: Sequence[Sequence[str]], widths: Sequence[int], excess: int) -> list[int]:
+    """Which columns of one of opscli's own lists go under their rows, so that the rest fits.
+
+    First the one long text, then what only some rows have. None, if that is not enough.
+    """
+    widest_first = sorted(range(len(widths)), key=lambda index: -widths[index])
+    sparse = [index for index in widest_first if not all(row[index] for row in cells)]
+    moved = []
+    for index in dict.fromkeys([widest_first[0], *sparse]):
+        moved.append(index)
+        excess -= widths[index] + len(_GAP)
+        if excess <= 0 and len(moved) < len(widths):
+            return moved
+    return []
+
+
+def _lines_below(names: Sequence[str], row: Sequence[str], moved: Sequence[int]) -> list[str]:
+    named = (f"{names[index]}: {row[index]}" for index in moved[1:] if row[index])
+    return [line for line in (row[moved[0]], *named) if line]
+
+
+def _without(row: Sequence[Any], moved: Sequence[int]) -> list[Any]:
+    return [each for index, each in enumerate(row) if index not in moved]

@@ -190,7 +190,7 @@ def _require_same_plan(proposal: Proposal) -> None:
 def _apply(
     access: ReadAccess, proposal: Proposal, decision: Decision, recording: Recording
 ) -> Result:
-    from opscli.safety import approvals, consent, idempotency
+    from opscli.safety import approvals, consent, idempotency, serving
 
     plan, keyed = proposal.plan, bool(access.options.idempotency_key)
     assert isinstance(plan, WritePlan)
@@ -210,6 +210,8 @@ def _apply(
                 if plan.resumable:
                     held.enter_context(approvals.sole_use(access, grant.id))
                 approvals.use(access, grant.id, resumable=plan.resumable)
+            if access.command.words[-1] == "serve":
+                held.enter_context(serving.marked_as_serving(access))
             recording.record_intent()
             result = plan.run(access._as(WriteAccess, read_refusal=None))
         except (Exception, KeyboardInterrupt) as error:

@@ -81,6 +81,17 @@ def test_a_wide_row_fits_80_columns_and_loses_nothing(shop):
     assert [shown.count(letter) for letter in "xyz界"] == [60] * 4
 
 
+def test_the_audit_log_stays_a_table_when_a_call_has_a_reason(shop):
+    shop.environ["NO_COLOR"] = "1"
+    reason = "The two orders were stuck after the outage"
+    shop.call("--write", "db", "query", "--env", "dev", "--reason", reason, FIX)
+    query(shop, "SELECT 1")
+    lines = shop.terminal("audit", "list").stdout.splitlines()
+    assert lines[0].split()[:3] == ["id", "at", "user"]
+    assert f"  reason: {reason}" in lines
+    assert max(map(len, lines)) <= 80
+
+
 def test_a_closed_pipe_or_a_full_disk_is_one_error_and_a_committed_write_exits_0(shop):
     reader, writer = os.pipe()
     os.close(reader)
