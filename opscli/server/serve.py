@@ -14,6 +14,7 @@ from opscli.config.team_limits import TeamLimits
 from opscli.safety.access import ReadAccess, WriteAccess
 from opscli.safety.plan import Result, Step, WritePlan
 from opscli.server.app import application
+from opscli.server.connection import Connection, leaving_no_body_behind
 from opscli.server.entrance import Entrance
 from opscli.server.listening import BACKLOG, Endpoint
 from opscli.server.quotas import Quotas
@@ -41,9 +42,9 @@ class _Server(uvicorn.Server):
     def __init__(self, access: WriteAccess, entrance: Entrance, tls: ssl.SSLContext | None) -> None:
         super().__init__(
             uvicorn.Config(
-                application(access, entrance),
+                leaving_no_body_behind(application(access, entrance)),
                 loop="asyncio",
-                http="h11",
+                http=Connection,
                 ws="none",
                 log_config=None,
                 access_log=False,  # a path may hold an invitation, and stdout is the audit log's

@@ -6,6 +6,8 @@ import os
 import re
 import signal
 import subprocess
+from contextlib import closing
+from http.client import HTTPConnection
 from pathlib import Path
 
 import pytest
@@ -212,6 +214,40 @@ def test_a_clock_time_is_on_the_callers_clock(shop):
 def test_broker_status_names_the_server(shop):
     data = shop.member("ann").call("broker", "status").data
     assert (data["mode"], data["server"]) == ("team", shop.server.url)
+
+
+@pytest.mark.parametrize("host", ["claude", "codex"])
+def test_an_agent_is_set_up_on_a_laptop_with_the_servers_rules(shop, host):
+    laptop = shop.member("ann")
+    assert laptop.call("agent", "check").code == 1
+    rules, _skill = laptop.call("--write", "agent", "install", "--host", host).data["changed"]
+    printed = shop.server.project.call("agent", "rules", "--host", host).stdout
+    assert (laptop.root / rules).read_text() == printed
+    assert laptop.call("agent", "check").data["findings"] == []
+
+
+def test_a_refusal_leaves_no_connection_waiting_for_its_body(shop):
+    """Behind a proxy that shares connections, another caller's request would come in its place."""
+    with closing(HTTPConnection("127.0.0.1", shop.server.port, timeout=60)) as link:
+        link.request("POST", "/mcp", b"{}")
+        whole = link.getresponse()
+        whole.read()
+        link.request("POST", "/mcp", headers={"content-length": "2"})
+        bodiless = link.getresponse()
+    assert (whole.status, whole.will_close) == (401, False)
+    assert (bodiless.status, bodiless.will_close) == (401, True)
+
+
+def test_a_running_server_is_not_listed_as_a_write_of_unknown_outcome(own_shop):
+    def outcomes():
+        calls = own_shop.server.project.call("audit", "list", "--writes").data["calls"]
+        return [each["outcome"] for each in calls if "broker serve" in each["command"]]
+
+    own_shop.server.start()
+    assert outcomes() == ["running"]
+    own_shop.server.process.kill()
+    own_shop.server.process.wait()
+    assert outcomes() == ["unknown"]
 
 
 def test_agent_check_reads_the_laptops_settings(shop):
