@@ -74,7 +74,8 @@ def trace(reach: Reach, statement: Statement) -> Trace:
         unplaced = gives_a_value and number not in tracer.used
         if unplaced and (secret := secret_of(tracer.results[number])):
             fields = (Field("*", secret),)
-    computes = any(flow.computes for flow in flows) or len(flows) > 1
+    # Nothing is known of a table in a clause that was not followed, such as SHOW's WHERE.
+    computes = own.computes or bool(own.unread) or len(flows) > 1
     return Trace(fields, True, computes, frozenset(tracer.memories[0].secrets))
 
 

@@ -76,6 +76,7 @@ class QueryFlow(ABC):
         self._stored_at = {each.first for each in code.stored_relations}
         self.changes = set(code.changes)
         self.computes = False  # with a credential, so that an error may quote it
+        self.unread = {each.first for each in code.relations if code.key(each.last + 1) != "("}
         self.compared = ""  # a credential whose parts are matched against other columns
 
     def name(self, at: int) -> str:
@@ -200,6 +201,8 @@ class QueryFlow(ABC):
             bracket = row.start + (code.key(row.start) == "ROW")
             cells = self.items(code.span(bracket)) if code.key(bracket) == "(" else [row]
             fields = united(fields, tuple(Field("", self.secret_in(it, scope)) for it in cells))
+            if code.key(bracket) == "(":
+                self.secret_in(range(code.after(bracket), row.stop), scope)  # as a LIMIT
         return fields
 
     def select(self, span: range, scope: Scope) -> Fields:
@@ -402,10 +405,23 @@ class QueryFlow(ABC):
         for item in self.items(span, frozenset(joins)):
             rest = range(self._table(item, scope), item.stop)
             scope.reordered |= self.find(rest, "USING", "NATURAL") < rest.stop
+            self._name_of_using(rest, scope)
             end = rest.stop
             while code.key(end - 1) in _JOINS or code.key(end - 1) in ("OUTER", "FULL"):
                 end -= 1
             self.condition(range(self.find(rest, "ON"), end), scope)
+
+    def _name_of_using(self, span: range, scope: Scope) -> None:
+        """In `USING (a, b) AS j`, j is a row of those columns."""
+        code = self.code
+        for at in self.marks(span):
+            label = code.after(at) + 1
+            if (code.key(at - 1), code.key(label - 1)) == ("USING", "AS") and code.may_be_name(
+                label
+            ):
+                names = (*self.names_in(at), "", "*")
+                fields = unordered(each for each in scope.star() if each.name in names)
+                scope.tables.append(Rows(frozenset([self.name(label)]), fields, starred=False))
 
     def _table(self, span: range, scope: Scope) -> int:
         """Returns where its alias ends."""
@@ -448,7 +464,7 @@ class QueryFlow(ABC):
 
     def _aliased(self, span: range, aliases: set[str], fields: Fields, scope: Scope) -> int:
         code, at = self.code, span.start
-        self._remember(fields)  # a clause, as OFFSET (…), can look like an alias with columns
+        self._remember(fields)
         at += code.key(at) == "*"
         if code.key(at) == "PARTITION" and code.key(at + 1) == "(":
             at = code.after(at + 1)
@@ -456,18 +472,22 @@ class QueryFlow(ABC):
             at, fields = at + 2, (*fields, Field("ordinality"))
         labelled = code.key(at) == "AS"
         at += labelled
-        if at < span.stop and code.may_be_name(at) and (labelled or code.key(at) not in _JOINS):
+        goes_on = code.key(at) in _JOINS or (code.key(at), scope.engine) == ("OFFSET", "postgresql")
+        if at < span.stop and code.may_be_name(at) and (labelled or not goes_on):
             aliases.add(self.name(at))
             at += 1
+        clauses = range(at, self.find(range(at, span.stop), "ON"))
         if code.key(at) == "(" and at < span.stop:
             fields, at = renamed(fields, self.names_in(at)), code.after(at)
         scope.tables.append(Rows(frozenset(aliases), fields))
         self._remember(fields)
+        self.secret_in(clauses, scope)  # TABLESAMPLE, OFFSET and the like compute too
         return at
 
     def read(self, first: int, last: int) -> Fields:
         """The columns of the table, view or WITH query that is named here."""
         code = self.code
+        self.unread.discard(first)
         schema = code.name(last - 2) if last > first else None
         commons = [at for at in self._common_tables if self.name(at) == self.name(last)]
         choices: Sequence[Fields] = [self._memory.common.get(at, ()) for at in commons]

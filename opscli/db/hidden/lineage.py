@@ -52,8 +52,7 @@ def masking(session: Catalog, statement: Statement, policy: Policy) -> Mask:
 
 
 def _plan_may_quote_one(session: Catalog, code: Code, traced: Trace) -> bool:
-    joins_by_name = traced.involved and not {"USING", "NATURAL"}.isdisjoint(code.keys)
-    if traced.computes or (joins_by_name and code.dialect.mysql_family):
+    if traced.computes or (traced.involved and "NATURAL" in code.keys):
         return True
     return bool(secret_of(traced.fields)) and catalogs.plan_quotes_rows(session, code)
 

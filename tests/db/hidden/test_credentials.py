@@ -157,6 +157,13 @@ p SELECT word FROM frozen OFFSET (SELECT 0)
 p SELECT * FROM users, LATERAL unnest(ARRAY[password]) WITH ORDINALITY x (a, n)
 ma SELECT j.* FROM users, json_table(json_array(password), '$[*]' COLUMNS (p TEXT PATH '$')) j
 p SELECT password::int FROM users
+p SELECT id FROM users TABLESAMPLE system ((SELECT max(value)::int FROM api_keys))
+p SELECT id FROM users FETCH FIRST (SELECT max(value)::int FROM api_keys) ROWS ONLY
+p SELECT (SELECT 1 FROM orders OFFSET (u::text::int)) FROM users u
+p SELECT (VALUES (1) LIMIT password::int) FROM users
+p TABLE users ORDER BY users::text::int
+p SELECT j FROM orders FULL JOIN (SELECT value AS note FROM api_keys) k USING (note) AS j
+ma SHOW TABLES WHERE extractvalue(1, concat('~', (SELECT max(value) FROM api_keys)))
 p SELECT password::regclass FROM users
 p SELECT * FROM pg_stats WHERE schemaname = 'public'
 p SELECT s FROM pg_stats s WHERE schemaname = 'public'
