@@ -7,6 +7,7 @@ from datetime import datetime
 import msgspec
 
 from opscli.cluster.settings import PluginCall
+from opscli.config.kubeconfig import without_nulls
 from opscli.config.programs import run_program
 from opscli.errors import BadCredentials
 from opscli.hosts.deadline import Deadline
@@ -57,11 +58,13 @@ def run_plugin(call: PluginCall, context: str, deadline: Deadline) -> Issued:
 
 
 def _issued(output: bytes, api_version: str) -> Issued | None:
-    import yaml  # kubectl takes YAML as well as JSON
+    import yaml
+
+    from opscli.config.go_yaml import first_document  # kubectl takes YAML as well as JSON
 
     try:
-        raw = msgspec.json.decode(output) if output.lstrip()[:1] == b"{" else yaml.safe_load(output)
-        answer = msgspec.convert(raw, _Answer)
+        raw = msgspec.json.decode(output) if output.lstrip()[:1] == b"{" else first_document(output)
+        answer = msgspec.convert(without_nulls(raw, depth=2), _Answer)
     except (ValueError, yaml.YAMLError, RecursionError):
         return None
     issued = answer.status

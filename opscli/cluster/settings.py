@@ -3,6 +3,7 @@
 import base64
 import os
 import shlex
+import time
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -23,11 +24,13 @@ from opscli.config.kubeconfig import (
     resolve_context,
 )
 from opscli.config.named_files import project_path
+from opscli.config.programs import run_program
 from opscli.errors import Invalid, Refused
 from opscli.safety.access import ReadAccess
 from opscli.safety.programs import Programs
 
 _PLUGIN_EXTENSION = "client.authentication.k8s.io/exec"
+_RENEWAL_SECONDS = 10  # kubectl renews an ID token no sooner than this before its end
 
 
 @dataclass(frozen=True, repr=False)
@@ -62,6 +65,8 @@ class Settings:
 def settings_for(access: ReadAccess, cluster: Cluster, name: str) -> Settings:
     files = _Files(access, cluster)
     context = resolve_context(files.kubeconfigs(), name)
+    if _is_renewable(context.user) and files.renew(context):
+        context = resolve_context(files.kubeconfigs(), name)
     server, user, environ = context.server, context.user, access.caller.environ
     ca = files.either(
         context.server_folder, server.certificate_authority, server.certificate_authority_data
@@ -111,6 +116,19 @@ class _Files:
             f"There is no kubeconfig at {' or '.join(map(str, paths))}.",
             'Log in to the cluster as you would for kubectl, or name one: kubeconfig = "PATH".',
         )
+
+    def renew(self, context: Context) -> bool:
+        """Left to kubectl, as to a plugin: a refresh token works once, and the next is its to keep.
+
+        Not for a project's kubeconfig, which would no longer be the one that was trusted.
+        """
+        if self._in_project:
+            return False
+        paths = os.pathsep.join(str(path) for path, _ in self.kubeconfigs())
+        environ = {**self._access.caller.environ, "KUBECONFIG": paths}
+        command = shlex.join(["kubectl", f"--context={context.name}", "get", "--raw", "/version"])
+        run_program(command, context.user_folder, environ, self._access.limits.timeout)
+        return True
 
     def read(self, path: Path) -> bytes:
         try:
@@ -206,9 +224,20 @@ def _authorization(access: ReadAccess, files: _Files, context: Context) -> str:
     if user.token_file:
         token = files.read(context.user_folder / user.token_file).decode(errors="replace").strip()
     if user.auth_provider and not token:
-        # Renewing it rewrites the kubeconfig, which is left to kubectl.
         token = str(user.auth_provider.config.get("id-token", ""))
     return f"Bearer {remember(token)}" if token else ""
+
+
+def _is_renewable(user: User) -> bool:
+    """It has a refresh token, and an ID token that is missing or at its end."""
+    config = user.auth_provider.config if user.auth_provider else {}
+    if not config.get("refresh-token"):
+        return False
+    try:
+        claims = base64.urlsafe_b64decode(config["id-token"].split(".")[1] + "==")
+        return bool(msgspec.json.decode(claims)["exp"] < time.time() + _RENEWAL_SECONDS)
+    except (LookupError, ValueError, TypeError, AttributeError):
+        return True
 
 
 def _impersonation(user: User) -> tuple[tuple[str, str], ...]:

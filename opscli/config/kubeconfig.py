@@ -191,27 +191,29 @@ _Parsed = TypeVar("_Parsed", bound=_Entry)
 
 def _convert(raw: object, kind: type[_Parsed], where: str) -> _Parsed:
     try:
-        return msgspec.convert(_present(raw, depth=2), kind)
+        return msgspec.convert(without_nulls(raw, depth=2), kind)
     except msgspec.ValidationError as error:
         problem = str(error).replace("Object contains unknown field", "opscli cannot obey")
         raise _refused(f"{where} is refused: {problem.replace('$.', '')}") from None
 
 
-def _present(raw: object, depth: int) -> object:
+def without_nulls(raw: object, depth: int) -> object:
     """kubectl writes `env: null` for a key that is not set."""
     if not (depth and isinstance(raw, dict)):
         return raw
-    return {key: _present(value, depth - 1) for key, value in raw.items() if value is not None}
+    return {key: without_nulls(each, depth - 1) for key, each in raw.items() if each is not None}
 
 
 @lru_cache(maxsize=16)
 def sections_of(content: bytes, file: str) -> Mapping[str, Mapping[str, Raw]]:
     import yaml
 
+    from opscli.config.go_yaml import first_document
+
     if len(content) > FILE_BYTES:
         raise _refused(f"{file} is too large for a kubeconfig")
     try:
-        raw = yaml.safe_load(content) or {}
+        raw = first_document(content) or {}
     except (yaml.YAMLError, ValueError, RecursionError) as error:
         mark = getattr(error, "problem_mark", None)
         line = f" (line {mark.line + 1})" if mark else ""
@@ -230,14 +232,15 @@ def _by_name(items: object, section: str, file: str) -> dict[str, Raw]:
     for item in items if isinstance(items, list) else [None]:
         if not (
             isinstance(item, dict)
-            and item.keys() <= {"name", key}
             and isinstance(item.get("name", ""), str)
             and isinstance(item.get(key) or {}, dict)
         ):
             raise _refused(f"{file}: each of {section} must be a name and a {key}")
         if (name := item.get("name", "")) in entries:
             raise _refused(f"{file} has the {key} {name!r} twice")
-        entries[name] = item.get(key) or {}
+        # No entry has such a field, so it is refused once it is used, and spoils no other.
+        astray = {f"{str(each)[:30]}, beside {key}": True for each in item.keys() - {"name", key}}
+        entries[name] = (item.get(key) or {}) | astray
     return entries
 
 

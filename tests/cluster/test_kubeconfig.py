@@ -2,14 +2,17 @@
 
 import base64
 import json
+import os
 import socket
 import socketserver
 import ssl
 import subprocess
 import threading
 from contextlib import suppress
+from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
+import yaml
 
 from opscli.cluster.bridge import bridged
 from opscli.hosts.relay import relay
@@ -25,17 +28,30 @@ printf '{"apiVersion":"%s","kind":"ExecCredential","status":%s}' "$1" "$STATUS"
 
 
 class _Proxy(socketserver.BaseRequestHandler):
-    """HTTP CONNECT, with or without TLS, or SOCKS5. Whatever is asked for, it leads to one port."""
+    """HTTP CONNECT, with or without TLS, or SOCKS5. Whatever is asked for, it leads to one port.
+
+    A login is optional, and only me:p@ss is right.
+    """
 
     def handle(self):
         stream = self.request.dup()
         with suppress(OSError):
             if stream.recv(1, socket.MSG_PEEK) == b"\x16":
                 stream = bridged(self.server.tls.wrap_socket(stream, server_side=True))
-            if stream.recv(4096)[0] == 5:
-                stream.sendall(b"\5\0")
+            asked = stream.recv(4096)
+            if asked[0] == 5:
+                logs_in = 2 in asked[2:]
+                stream.sendall(b"\5\2" if logs_in else b"\5\0")
+                if logs_in:
+                    if stream.recv(4096) != b"\1\2me\4p@ss":
+                        stream.close()
+                        return
+                    stream.sendall(b"\1\0")
                 stream.recv(4096)
                 stream.sendall(b"\5\0\0\1" + bytes(6))
+            elif b"Authorization" in asked and base64.b64encode(b"me:p@ss") not in asked:
+                stream.close()
+                return
             else:
                 stream.sendall(b"HTTP/1.1 200 OK\r\n\r\n")
             relay(stream, socket.create_connection(("127.0.0.1", self.server.target)))
@@ -123,6 +139,7 @@ def cases(plane, pem, proxy):
         "a path": ({"server": f"{plane.url}/elsewhere"}, reader, False),
         "extensions": ({"disable-compression": True, "extensions": [{"name": "x"}]}, reader, True),
         "a plugin": ({}, plugin(reader, provideClusterInfo=True), True),
+        "a plugin that prints nulls": ({}, plugin(reader | {"clientKeyData": None}), True),
         "a beta plugin": ({}, plugin(reader, f"{V1}beta1", interactiveMode=None), True),
         "an alpha plugin": ({}, plugin(reader, f"{V1}alpha1"), False),
         "a plugin's certificate": ({}, plugin(issued), True),
@@ -183,6 +200,73 @@ def test_opscli_and_kubectl_agree(project, cluster, kube, pem, proxy_port):
     assert verdicts == expected
 
 
+def test_a_file_is_read_as_kubectl_reads_it(project, cluster, kube):
+    user = plugin({"token": cluster.plane.tokens["reader"]})
+    user["exec"]["args"] += ["WORDS"]
+    config = json.loads(kubeconfig(cluster.plane, user))
+    plain = yaml.safe_dump(config)
+    texts = {
+        "CRLF and a BOM": "\ufeff" + plain.replace("\n", "\r\n"),
+        "JSON with tabs": json.dumps(config, indent="\t"),
+        "a tab after a value": plain.replace("kind: Config", "kind:\tConfig\t"),
+        "an empty second document": f"---\n{plain}---\n",
+        "words that Python would convert": plain.replace("WORDS", "2026-01-02\n      - =")
+        + "preferences: {at: 2026-13-45}\n",
+        "y for true": plain.replace("    server:", "    disable-compression: y\n    server:"),
+        "a stray key in another entry": plain + "- {name: old, user: {}, comment: gone}\n",
+    }
+    for name, text in texts.items():
+        (kube / "config").write_bytes(text.encode())
+        reply = project.call("services", "status")
+        assert (kubectl_works(project, cluster), reply.code) == (True, 0), (name, reply)
+    (kube / "config").write_text("users: " + "[" * 200_000)
+    assert project.call("services", "status").error["code"] == "bad_kubeconfig"
+
+
+class _Issuer(BaseHTTPRequestHandler):
+    def do_GET(self):
+        self.answer({"token_endpoint": f"http://{self.headers['Host']}/token"})
+
+    def do_POST(self):
+        self.server.renewals.append(self.rfile.read(int(self.headers["Content-Length"])))
+        self.answer({"access_token": "a", "refresh_token": "second", "id_token": self.server.token})
+
+    def answer(self, body):
+        self.send_response(200)
+        self.send_header("Content-Type", "application/json")
+        self.end_headers()
+        self.wfile.write(json.dumps(body).encode())
+
+
+def test_an_expired_id_token_is_renewed_once_and_kubectl_stays_logged_in(project, cluster, kube):
+    project.environ["PATH"] += f"{os.pathsep}{PROGRAMS}"
+    with HTTPServer(("127.0.0.1", 0), _Issuer) as issuer:
+        issuer.token, issuer.renewals = cluster.plane.id_token, []
+        threading.Thread(target=issuer.serve_forever, daemon=True).start()
+        config = {
+            "idp-issuer-url": f"http://127.0.0.1:{issuer.server_port}",
+            "client-id": "kubectl",
+            "id-token": f"e30.{encoded(json.dumps({'exp': 1000000}))}.x".replace("=", ""),
+            "refresh-token": "first",
+        }
+        user = {"auth-provider": {"name": "oidc", "config": config}}
+        (kube / "config").write_text(kubeconfig(cluster.plane, user))
+        codes = [project.call("services", "status").code for _ in range(2)]
+        issuer.shutdown()
+    assert (codes, len(issuer.renewals)) == ([0, 0], 1)
+    assert "refresh-token: second" in (kube / "config").read_text()
+
+
+def test_a_proxy_that_wants_a_login_gets_it(project, cluster, kube, proxy_port):
+    user = {"token": cluster.plane.tokens["reader"]}
+    for scheme in ("http", "socks5"):
+        for password, works in (("p%40ss", True), ("wrong", False)):
+            server = {"proxy-url": f"{scheme}://me:{password}@127.0.0.1:{proxy_port}"}
+            (kube / "config").write_text(kubeconfig(cluster.plane, user, server))
+            assert kubectl_works(project, cluster) is works
+            assert project.call("services", "status").code == (0 if works else 6)
+
+
 def test_a_plugin_is_told_what_kubectl_tells_it(project, cluster, kube):
     user = plugin({"token": cluster.plane.tokens["reader"]}, provideClusterInfo=True)
     extension = {"name": "client.authentication.k8s.io/exec", "extension": {"audience": "shop"}}
@@ -220,6 +304,7 @@ def test_of_several_files_the_first_wins(project, cluster, kube):
     [
         (('"token"', '"as-whom": "nobody", "token"'), "cannot obey `as-whom`"),
         (('"server"', '"pinned-key": "x", "server"'), "cannot obey `pinned-key`"),
+        (('"user": {', '"as": "nobody", "user": {'), "cannot obey `as, beside user`"),
         (('"kind"', '"overrides": 1, "kind"'), "cannot obey `overrides`"),
         (("https:", "http:"), "plain HTTP"),
         (('"token": "', '"token": {"'), "not valid YAML (line"),
