@@ -39,6 +39,18 @@ def without_line_end(text: str) -> str:
     return text.removesuffix("\n").removesuffix("\r")
 
 
+def spellings(secret: str) -> set[str]:
+    """As it is, and as it stands in a URL or in JSON."""
+    import json
+    from urllib.parse import quote, quote_plus
+
+    in_json = secret.replace("\\", "\\\\").replace('"', '\\"')
+    by_go = re.sub("[&<>]", lambda found: f"\\u{ord(found[0]):04x}", in_json)
+    by_php = json.dumps(secret)[1:-1].replace("/", "\\/")
+    in_url = quote(secret, ""), quote_plus(secret)
+    return {secret, *in_url, in_json, json.dumps(secret)[1:-1], by_go, by_php}
+
+
 class Secrets:
     """Resolves references for one call, and remembers the values in order to redact them."""
 
@@ -74,13 +86,7 @@ class Secrets:
 
     def remember(self, secret: str) -> str:
         if len(secret) >= SHORTEST_REDACTED:
-            import json
-            from urllib.parse import quote, quote_plus
-
-            in_json = secret.replace("\\", "\\\\").replace('"', '\\"')
-            escaped = json.dumps(secret)[1:-1]
-            # In place, since each host's thread adds its own.
-            self._known |= {secret, quote(secret, ""), quote_plus(secret), in_json, escaped}
+            self._known |= spellings(secret)  # in place, since each host's thread adds its own
         return secret
 
     @property
