@@ -9,13 +9,15 @@ import tomlkit
 
 from opscli.admin.importing import Import, appended
 from opscli.cluster.client import reader
-from opscli.cluster.objects import WORKLOADS, Workload
+from opscli.cluster.objects import WORKLOADS, Container, Workload
 from opscli.cluster.workloads import DEFAULT_CONTAINER
 from opscli.config.clusters import Cluster
 from opscli.config.location import Location
 from opscli.config.parsing import parse_inventory, parse_toml
 from opscli.errors import BadCredentials, Invalid, Refused
 from opscli.safety.access import ReadAccess
+
+_SIDECAR = re.compile("proxy|sidecar|envoy|nginx|exporter|agent|collector|fluent|bouncer|reloader")
 
 
 def read_workloads(access: ReadAccess, location: Location, cluster: Cluster) -> list[Workload]:
@@ -81,8 +83,17 @@ def _manager(workload: Workload) -> Any:
     manager = tomlkit.inline_table()
     manager.update({"kind": "kubernetes", "workload": str(workload)})
     template = workload.spec.template
-    names = [each.name for each in template.spec.containers]
-    if len(names) > 1:
-        likely = (template.metadata.annotations.get(DEFAULT_CONTAINER), workload.name, names[0])
-        manager["container"] = next(name for name in likely if name in names)
+    default = template.metadata.annotations.get(DEFAULT_CONTAINER)
+
+    def likelihood(container: Container) -> tuple[bool, ...]:
+        name = container.name
+        program = re.split("[:@]", container.image.rpartition("/")[2])[0]
+        helper = _SIDECAR.search(f"{name} {program}")
+        own = workload.name in (name, program)
+        return name == default, own, not helper, name in (*workload.name.split("-"), "app", "main")
+
+    best, *others = sorted(template.spec.containers, key=likelihood, reverse=True)
+    if others:
+        manager["container"] = best.name
+        manager.comment(f"its other containers: {', '.join(each.name for each in others)}")
     return manager

@@ -294,4 +294,10 @@ def _still_starting(pod: Pod) -> Cause:
             asked = probe.http_get
             what = f" (GET {asked.path.partition('?')[0]} on port {asked.port})" if asked else ""
             return Cause("starting", f"the readiness probe of {status.name}{what} has not passed")
-    return Cause("starting", "not ready yet" if pod.spec.node_name else "waiting for a node")
+        if status.state.running and not status.ready:
+            return Cause("starting", f"{status.name} runs, but is not ready")
+    for status in pod.status.init_container_statuses:
+        if status.state.running and not status.ready:
+            return Cause("starting", f"the init container {status.name} is still running")
+    placed = pod.spec.node_name or pod.status.every_container
+    return Cause("starting", "not ready yet" if placed else "waiting for a node")

@@ -9,7 +9,7 @@ from opscli.cluster.client import Reader, reader
 from opscli.cluster.endpoint import Lost
 from opscli.cluster.objects import Pod, Selector, Service
 from opscli.cluster.streams import open_channels
-from opscli.errors import Invalid, Unreachable
+from opscli.errors import Failed, Invalid, Unreachable
 from opscli.hosts.deadline import Deadline
 from opscli.hosts.link import Forwarder
 from opscli.hosts.tunnel import Tunnel
@@ -37,7 +37,8 @@ def open_forward(access: ReadAccess, name: str, port: int, timeout: float) -> Tu
         raise Unreachable("no_service", message, "Correct `via` in opscli.toml.")
     targets = {each.port: each.target_port or each.port for each in service.spec.ports}
     if port not in targets:
-        hint = f"Put one of its ports in the database's URL: {listed(map(str, targets))}."
+        ports = listed(map(str, targets)) or "it declares none"
+        hint = f"Put one of its ports in the database's URL: {ports}."
         raise Invalid("bad_config", f"The Service {name} has no port {port}.", hint)
     pods = client.list(Pod, labels=str(Selector(match_labels=service.spec.selector)))
     for pod in pods:
@@ -72,8 +73,8 @@ class _PodForwarder(Forwarder):
             channels = open_channels(
                 self.client, "pods/portforward", self.pod, {"ports": port}, deadline
             )
-        except Lost as error:
-            message = f"Cannot forward to {self.pod}:{port}: {error}."
+        except (Lost, Failed) as error:
+            message = f"Cannot forward to {self.pod}:{port}: {str(error).rstrip('.')}."
             raise Unreachable("connect_failed", message, "Run it again.") from error
         unskipped = _PREAMBLE
 

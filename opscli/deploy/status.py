@@ -8,6 +8,9 @@ from opscli.errors import Invalid
 from opscli.hosts.fanout import fan_out
 from opscli.safety.access import ReadAccess
 from opscli.safety.plan import ReadPlan, Result
+from opscli.wording import counted
+
+_MOST_NAMED = 3
 
 
 def plan_status(access: ReadAccess, names: Sequence[str]) -> ReadPlan:
@@ -48,7 +51,7 @@ def _status(access: ReadAccess, names: Sequence[str]) -> Result:
         return deployer_of(access, name).standing(access, name)
 
     found = [outcome.unwrap() for outcome in fan_out(names, look, parallel=4)]
-    summary = " ".join(sentence for each in found for sentence in each.sentences)
+    summary = _summary(found)
     data = {
         "summary": summary,
         "services": [each.service for each in found],
@@ -56,3 +59,17 @@ def _status(access: ReadAccess, names: Sequence[str]) -> Result:
     }
     failure = next((error for each in found for error in each.errors), None)
     return Result(data, "hosts", summary, failure=failure)
+
+
+def _summary(found: Sequence[Standing]) -> str:
+    """Among many services, those with nothing to report are only counted."""
+    calm = [
+        each
+        for each in found
+        if len(each.sentences) == 1 and not each.service["mixed"]
+        if all(row["state"] in ("serving", "unverified") for row in each.hosts)
+    ]
+    if len(calm) <= _MOST_NAMED:
+        return " ".join(sentence for each in found for sentence in each.sentences)
+    told = [sentence for each in found if each not in calm for sentence in each.sentences]
+    return " ".join([*told, f"{counted(len(calm), 'other service' if told else 'service')} serve."])

@@ -44,7 +44,8 @@ class ClusterLook:
         pods = [pod for pod in pods_of(client, workload) if not pod.ended]
         ready = sum(pod.ready for pod in pods)
         if workload.stopped or (workload.observed and not workload.wanted):
-            return _reading("critical", "stopping" if pods else "stopped", workload, ready)
+            why = [] if workload.stopped else [Cause("unschedulable", "no node suits it")]
+            return _reading("critical", "stopping" if pods else "stopped", workload, ready, why)
         logs = may_read_logs(client.access, service)
         if logs and any(pod.restarts or not pod.ready for pod in pods):
             learn_all(client.access)

@@ -46,6 +46,17 @@ def test_importing_again_adds_only_what_is_new(project, cluster, init):
     assert len(tomllib.loads((project.root / "opscli.toml").read_text())["services"]) == 2
 
 
+def test_init_passes_over_a_sidecar_and_says_what_else_it_could_have_chosen(project, cluster, init):
+    containers = [
+        {"name": "sql", "image": "r.test/cloud-sql-proxy:2"},
+        {"name": "rails", "image": "s"},
+    ]
+    cluster.run("api", pod={"containers": containers}, wait=False)
+    assert init().code == 0
+    text = (project.root / "opscli.toml").read_text()
+    assert 'container = "rails"} # its other containers: sql' in text
+
+
 def test_an_empty_namespace_writes_nothing(project, init):
     assert init().error["code"] == "import_failed"
     assert not (project.root / "opscli.toml").exists()

@@ -156,6 +156,38 @@ def test_no_literal_variable_or_credential_is_shown(project, cluster):
     assert not project.call("services", "logs", "api", "--grep", "hunter").data["lines"]
 
 
+def test_a_literal_variable_is_hidden_also_where_a_log_has_escaped_it(project, cluster):
+    cluster.run("api", container={"env": [{"name": "SEED", "value": 'Zq"x/7&é+Wk'}]})
+    escaped = (r"Zq\"x/7&\u00e9+Wk", r"Zq\"x/7\u0026é+Wk", "Zq%22x%2F7%26%C3%A9%2BWk")
+    cluster.node.say(cluster.name, *cluster.pod_names("api"), *(f"got {x}" for x in escaped))
+    project.configure(cluster.inventory("api"))
+    rows = project.call("services", "logs", "api", "--grep", "^got").data["lines"]
+    assert [row["text"] for row in rows] == ["got ${SEED}"] * 3
+
+
+def test_logs_say_so_when_no_container_has_started(project, cluster):
+    cluster.run("api", "shop:unpullable")
+    project.configure(cluster.inventory("api"))
+    assert "No container of deployment/api" in project.call("services", "logs", "api").stdout
+
+
+def test_a_daemonset_that_suits_no_node_is_not_told_to_start(project, cluster):
+    cluster.run("gpu", kind="daemonset", replicas=0, pod={"nodeSelector": {"gpu": "yes"}})
+    project.configure(cluster.inventory() + cluster.service("gpu", kind="daemonset"))
+    assert "no node suits it" in project.call("health").data["summary"]
+    refusal = project.call("--write", "deploy", "run", "--env", "prod", "gpu", "--image", "shop:2")
+    assert "No node suits it" in refusal.error["hint"]
+
+
+def test_deploy_status_of_many_services_names_only_those_in_trouble(project, cluster):
+    for name in "abcd":
+        cluster.run(name)
+    cluster.run("api", "shop:crash")
+    project.configure(cluster.inventory(*"abcd", "api"))
+    summary = project.call("deploy", "status").data["summary"]
+    assert summary == "api runs shop:crash, with 0/1 ready. 4 other services serve."
+
+
 def test_health_quotes_no_log_that_the_policy_withholds(project, cluster):
     cluster.run("api", "shop:crash")
     project.configure(cluster.inventory("api"), '[read]\nallow = ["*"]\ndeny = ["services.logs"]')

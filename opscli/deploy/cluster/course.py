@@ -210,7 +210,9 @@ def _unfit(group: Group, member: Member) -> Iterator[Refused]:
         yield Refused(
             "service_stopped",
             f"{workload} has no pods, so a release could not be verified. Nothing changed.",
-            f"Start it first: opscli --write services start --env {group.env} {member.name}",
+            f"Start it first: opscli --write services start --env {group.env} {member.name}"
+            if workload.stopped
+            else "No node suits it. Check its node selector, affinity and tolerations.",
         )
     elif workload.held_back:
         why = "has a partition or the strategy OnDelete"

@@ -82,7 +82,9 @@ def look_at(client: Reader, name: str) -> Sighting:
 
 
 def _judge(job: Job, pods: Sequence[Pod]) -> Sighting:
-    # The container comes first: an injected sidecar can keep the Job from ever ending.
+    if job.is_("Complete") or any(pod.status.phase == "Succeeded" for pod in pods):
+        return Sighting("applied")
+    # The container comes before a failure or silence of the Job: a sidecar can cause either.
     for pod in pods:
         name = job.spec.template.spec.containers[0].name
         states = [each.state for each in pod.status.container_statuses if each.name == name]
@@ -94,8 +96,6 @@ def _judge(job: Job, pods: Sequence[Pod]) -> Sighting:
                 return _of_exit(end)
         elif pod.ended and any(map(_failed, pod.status.init_container_statuses)):
             return Sighting("not_started", "an init container failed")
-    if job.is_("Complete"):
-        return Sighting("applied")
     if job.stage == WITHDRAWN:
         stopped = job.is_("Suspended") or job.is_("Failed")
         return Sighting("not_started", final=stopped and all(pod.ended for pod in pods))

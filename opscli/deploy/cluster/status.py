@@ -48,7 +48,7 @@ def row_of(member: Member, history: History) -> dict[str, Any]:
     workload, image = member.workload, member.version.image
     run = history.unfinished
     ours = {each.workloads.get(str(workload)) for each in history.verified().values()}
-    if workload.stopped:
+    if workload.stopped or (workload.observed and not workload.wanted):
         state = "stopped"
     elif not workload.observed or workload.updated < workload.present:
         state = "unfinished"

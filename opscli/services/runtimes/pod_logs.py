@@ -49,6 +49,9 @@ def fetch_pod_logs(access: ReadAccess, service: Service, window: Window) -> Fetc
     pods = sorted(pods, key=lambda pod: (pod.ended, pod.ready, -pod.restarts))[:MOST_PODS]
     wanted = _containers(workload, service)
     runs = [run for pod in pods for run in _runs(pod, wanted)]
+    if pods and not runs:
+        see = f"opscli health --env {access.env.name} {service.name}"
+        fetched.remarks.append(f"No container of {workload} has started. See why: {see}")
     window = replace(window, size=min(window.size, _FETCHED_BYTES // max(len(runs), 1)))
     redact = redactor(access, [workload.spec.template.spec, *(pod.spec for pod in pods)])
     outcomes = fan_out(runs, lambda run: _fetch(client, run, window, redact), parallel=_AT_ONCE)
@@ -79,11 +82,13 @@ def _runs(pod: Pod, wanted: set[str]) -> Iterator[_Run]:
     """Another container's log, such as an init container's, is added when that one has failed."""
     for status in pod.status.every_container:
         ended, died = status.state.terminated, status.last_state.terminated
+        waiting = status.state.waiting
+        restarted = status.restart_count or (waiting and waiting.reason == "CrashLoopBackOff")
         failed = ended.exit_code if ended else died and not status.ready
         if status.name in wanted or failed:
-            if died or status.restart_count:
+            if died or restarted:
                 yield _Run(pod.name, status.name, previous=True)
-            if status.state.running or ended or status.restart_count:
+            if status.state.running or ended or restarted:
                 yield _Run(pod.name, status.name, previous=False)
 
 

@@ -48,6 +48,14 @@ def test_a_failed_one_replaces_no_pod_and_its_output_is_redacted(api):
     assert (api.container["image"], len(api.migrations())) == ("shop:1", 1)
 
 
+def test_one_whose_pod_has_succeeded_is_applied_whatever_its_container_last_said(api, cluster):
+    api.create(IMPATIENT % "1s")
+    assert api.deploy("shop:2-held").code == 7
+    (pod,) = api.migrations()
+    cluster.patch(f"pods/{pod['metadata']['name']}/status", {"status": {"phase": "Succeeded"}})
+    assert api.read("history").data["history"][0]["migration"] == "applied"
+
+
 def test_one_that_cannot_start_is_withdrawn_and_blocks_nothing(api, cluster):
     api.create(MIGRATE)
     reply = api.deploy("shop:2-unpullable")

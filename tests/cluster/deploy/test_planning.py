@@ -116,6 +116,18 @@ def test_a_workload_with_an_owner_is_refused_and_one_from_helm_is_pointed_out(ap
     assert "the Helm release shop" in api.read("run --image shop:2 --dry-run").data["notes"][0]
 
 
+def test_an_owner_is_also_known_by_its_field_manager_or_its_reference(api, cluster):
+    api.create()
+    owner = cluster.create("configmaps", {"metadata": {"name": "main"}})["metadata"]
+    reference = {"apiVersion": "v1", "kind": "ConfigMap", "name": "main", "uid": owner["uid"]}
+    cluster.patch(api.what, {"metadata": {"ownerReferences": [reference | {"controller": True}]}})
+    assert api.deploy("shop:2").error["owner"] == "the ConfigMap main"
+    marked = {"ownerReferences": None, "labels": {"app.kubernetes.io/instance": "shop"}}
+    cluster.patch(f"{api.what}?fieldManager=argocd-controller", {"metadata": marked})
+    assert api.deploy("shop:2").error["owner"] == "the Argo CD application shop"
+    assert not cluster.changes()
+
+
 def test_a_workload_that_would_not_roll_is_refused(api, cluster):
     api.create()
     for spec, code in (({"paused": True}, "rollout_held"), ({"replicas": 0}, "service_stopped")):
