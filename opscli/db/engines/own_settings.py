@@ -37,19 +37,27 @@ _ASKS = re.compile(
     r"|pg_show_all_settings|session_variables|system_variables|variables_by_thread",
     re.I,
 )
-_NAME = re.compile(r"(?<!@@global\.)\b\w+")
+_NAME = re.compile(r'(?<!@@global\.)(?<! as ")\b\w+')
 _LIKE = re.compile(r"like\s+'([\w%]{1,64})'")
-_POSTGRESQL_VALUES = """
-    SELECT name, CASE name
-        WHEN 'transaction_read_only' THEN CASE WHEN pg_catalog.pg_is_in_recovery() THEN 'on'
-            ELSE pg_catalog.current_setting('default_transaction_read_only') END
+_SHOWS_READ_ONLY = re.compile(r"\s*show\s+transaction_read_only[\s;]*", re.I)
+_READ_ONLY = """CASE WHEN pg_catalog.pg_is_in_recovery() THEN 'on'
+    ELSE pg_catalog.current_setting('default_transaction_read_only') END"""
+_POSTGRESQL_VALUES = f"""
+    SELECT name, CASE name WHEN 'transaction_read_only' THEN {_READ_ONLY}
         ELSE pg_catalog.concat_ws(' ', reset_val, unit) END
-    FROM pg_catalog.pg_settings WHERE name IN ({}) AND source <> 'client'"""
+    FROM pg_catalog.pg_settings WHERE name IN ({{}}) AND source <> 'client'"""
 _MYSQL_VALUES = "SHOW GLOBAL VARIABLES WHERE Variable_name IN ({})"
 
 
 def asks_for_settings(sql: str) -> bool:
     return bool(_ASKS.search(sql))
+
+
+def about_the_server(session: Session, sql: str) -> str:
+    """The usual way to ask PostgreSQL whether it is a replica would always say that it is."""
+    if session.engine == "postgresql" and _SHOWS_READ_ONLY.fullmatch(sql):
+        return f'SELECT {_READ_ONLY} AS "transaction_read_only"'
+    return sql
 
 
 def _own(session: Session) -> frozenset[str]:

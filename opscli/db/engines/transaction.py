@@ -84,6 +84,7 @@ class Transaction:
         row_bytes: int = ROW_BYTES,
     ) -> Iterator[Stream]:
         sql, values = self._rendered(statement, params)
+        sql = own_settings.about_the_server(self, sql)
         lifted = own_settings.liftable(self, sql) if self._only_reads else set()
         request = Request(
             sql, timeout or self._seconds, values, most_rows, row_bytes, lifted=lifted

@@ -1,6 +1,10 @@
 """Puts saved rows back, inside a transaction, and reads them again to be sure."""
 
-from collections.abc import Iterator, Sequence
+import math
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from itertools import zip_longest
+from time import monotonic
 from typing import Any
 
 import sqlalchemy as sa
@@ -30,6 +34,8 @@ from opscli.wording import listed
 _FUSSY_MODES = ("STRICT_", "NO_ZERO_", "ERROR_FOR_DIVISION", "TRADITIONAL", "EMPTY_STRING_IS_NULL")
 _OVER_A_YEAR = 400 * 86400 + 3661
 _MYSQL_CONSTRAINTS = ("1062", "1451", "1452", "1586", "3819", "4025")
+
+Pair = tuple[ExactRow, ExactRow]  # a row before and after its UPDATE
 
 
 class _InsertWithIdentity(sa.Insert):
@@ -91,48 +97,60 @@ def _needs_later_clock(session: WriteSession, changes: Sequence[Saved]) -> bool:
 def _restore(session: WriteSession, changes: Sequence[Saved], *, rehearsal: bool) -> bool:
     """Returns whether a hidden cascade could have passed unnoticed."""
     most_bytes = _relax(session, changes, later=rehearsal and _needs_later_clock(session, changes))
+    # A rehearsal holds the write's locks, and no one has asked for it.
+    deadline = monotonic() + changes[0].policy.limits.timeout if rehearsal else math.inf
     unsure = False
     for saved in changes:
         lock = cells.locking(session, saved.table)
         if not rehearsal or changes[1:]:  # or the write has just read them, under its locks
             saved.require_unchanged(saved.as_left, lock)
         saved.require_no_cascade(lock)
+        run = partial(_run, session, saved, most_bytes, deadline)
         # Before MySQL's rehearsal, the triggers that use other tables have been looked for.
         if session.engine == "mariadb" or (session.engine == "mysql" and not rehearsal):
             exposed = not rehearsal and saved.table.may_hide_cascade(saved.removed)
-            unsure |= _run_watched(session, saved, most_bytes, exposed)
+            unsure |= _run_watched(session, saved, run, exposed)
         else:
-            _run(session, saved, most_bytes)
+            run()
         _require_exact(saved, lock)
     if session.engine == "postgresql":
         session.execute("SET CONSTRAINTS ALL IMMEDIATE")
     return unsure
 
 
-def _run(session: WriteSession, saved: Saved, most_bytes: int) -> int:
+def _run(session: WriteSession, saved: Saved, most_bytes: int, deadline: float) -> int:
     """Returns how many statements it took."""
-    return len([session.execute(each) for each in _statements(session, saved, most_bytes)])
+    sent = 0
+    for statement in _statements(session, saved, most_bytes):
+        if monotonic() > deadline:
+            raise refused("undo_unavailable", "trying it row by row would hold the locks too long")
+        session.execute(statement)
+        sent += 1
+    return sent
 
 
-def _run_watched(session: WriteSession, saved: Saved, most_bytes: int, exposed: bool) -> bool:
+def _run_watched(
+    session: WriteSession, saved: Saved, run: Callable[[], int], exposed: bool
+) -> bool:
     """Refuses if a hidden trigger or key changes rows too. True where there is no telling."""
     verb = OPPOSITE[saved.rows.verb]
     if exposed and session.engine == "mariadb":
         if has_unseen_cascade(session, saved.tables, saved.table, verb) is not False:
             raise _unseen_key(session)
         exposed = False
+    own = sum(old != new for old, new in zip_longest(saved.rows.before, saved.rows.after))
     if exposed:
         session.execute("SAVEPOINT opscli_undo")
     for _ in range(2):  # a cascade happens again, unlike another session's rare write
         mark = mysql_counters(session)
-        sent = _run(session, saved, most_bytes)
+        sent = run()
         counted = mysql_counters(session) - mark
         if statements_in(counted) > sent:
             reason = "a trigger that this account cannot see changes rows too"
             raise refused("undo_unavailable", reason)
         if not exposed:
             return False
-        found = strays(session, counted, sent if verb == "UPDATE" else saved.rows.count)
+        found = strays(session, counted, own)
         if not (found.certain or found.likely):
             return found.drowned
         session.execute("ROLLBACK TO SAVEPOINT opscli_undo")
@@ -210,16 +228,21 @@ def _statements(session: WriteSession, saved: Saved, most_bytes: int) -> Iterato
     def where(found: Sequence[ExactRow]) -> sa.ColumnElement[Any]:
         return sa.literal_column(cells.matching(session, saved.key, saved.pick(saved.key, found)))
 
+    def by_row(column: Column, pairs: Sequence[Pair]) -> sa.ColumnElement[Any]:
+        place = saved.columns.index(column)
+        cases = [(where([new]), value(column, old[place], old)) for old, new in pairs]
+        if len({old[place] for old, _ in pairs}) == 1:
+            return cases[0][1]
+        if session.engine == "mysql" and column.type == "json":  # or CASE would make text of some
+            cases = [(key, sa.cast(document, sa.JSON)) for key, document in cases]
+        # PostgreSQL takes the literals' type from the ELSE, which no row reaches.
+        typed = table.c[column.name] if session.engine == "postgresql" else None
+        return sa.case(*cases, else_=typed)
+
     if rows.verb == "UPDATE":
-        for old, new in zip(reversed(rows.before), reversed(rows.after), strict=True):
-            # A column that updates itself is named even if it is the same, which stops it.
-            values = {
-                column.name: value(column, then, old)
-                for column, then, now in zip(saved.columns, old, new, strict=True)
-                if then != now or column.auto_updated
-            }
-            if old != new:
-                yield sa.update(table).where(where([new])).values(values)
+        for columns, pairs in _updates(saved, most_bytes):
+            values = {column.name: by_row(column, pairs) for column in columns}
+            yield sa.update(table).where(where([new for _, new in pairs])).values(values)
     elif rows.verb == "INSERT":
         # MySQL checks keys at each row, so rows that refer to each other go one by one.
         refers = (key.table == rows.table for key in saved.tables.children(saved.table))
@@ -232,13 +255,45 @@ def _statements(session: WriteSession, saved: Saved, most_bytes: int) -> Iterato
         for places in _sized(rows.before, most_bytes):
             many = []
             for at in places:
-                pairs = zip(saved.columns, rows.before[at], strict=True)
+                old = zip(saved.columns, rows.before[at], strict=True)
                 many.append(
-                    {column.name: value(column, exact, rows.before[at]) for column, exact in pairs}
+                    {column.name: value(column, exact, rows.before[at]) for column, exact in old}
                 )
                 for column in rowid:
                     many[-1][column.name] = _free_rowid(saved, column, rows.rowids[at][0])
             yield (_InsertWithIdentity if identity else sa.Insert)(table).values(many)
+
+
+def _updates(saved: Saved, most_bytes: int) -> Iterator[tuple[Sequence[Column], list[Pair]]]:
+    """The rows that each UPDATE puts back, and the columns that it sets.
+
+    Rows go together, since a round trip for each would hold the locks for minutes on a slow link.
+    But they go singly, from last to first, where a unique index could object to another order.
+    """
+    table, groups = saved.table, dict[tuple[Column, ...], list[Pair]]()
+    plain = {column.name for column in saved.columns}  # an index may also hold what is computed
+    singly = saved.session.engine == "sqlite" or not table.unique <= plain - (
+        saved.removed or set()
+    )
+    for old, new in zip(reversed(saved.rows.before), reversed(saved.rows.after), strict=True):
+        # A column that updates itself is named even if it is the same, which stops it.
+        triples = zip(saved.columns, old, new, strict=True)
+        columns = tuple(it for it, then, now in triples if then != now or it.auto_updated)
+        if old != new and singly:
+            yield columns, [(old, new)]
+        elif old != new:
+            groups.setdefault(columns, []).append((old, new))
+    for columns, pairs in groups.items():
+        # Each value comes with its row's key.
+        keys = saved.pick(saved.key, [new for _, new in pairs])
+        names = tuple(column.name for column in saved.key)
+        sent = [
+            old + (names + key) * (len(columns) + 1)
+            for (old, _), key in zip(pairs, keys, strict=True)
+        ]
+        for places in _sized(sent, most_bytes):
+            for batch in cells.in_batches([pairs[at] for at in places]):
+                yield columns, batch
 
 
 def _staged(

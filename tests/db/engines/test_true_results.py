@@ -61,6 +61,7 @@ def test_a_read_of_settings_alone_gives_the_servers_values(query, database):
     database.run(f"ALTER DATABASE {database.name} SET statement_timeout = '77s'")
     for sql, row in (
         ("SHOW statement_timeout", ["77s"]),
+        ("SHOW transaction_read_only", ["off"]),
         ("SHOW idle_in_transaction_session_timeout;", ["0"]),
         ("SELECT current_setting('statement_timeout')", ["77s"]),
         (
@@ -79,7 +80,8 @@ def test_any_other_read_keeps_its_limits_and_is_told_the_servers_value(query, da
         reply = query(f"SELECT current_setting('statement_timeout') {rest}")
         assert reply.data["rows"][0][0] != "77s"
         assert "statement_timeout = 77000 ms" in reply.json["warnings"][0]
-    assert "transaction_read_only = off" in query("SHOW transaction_read_only").json["warnings"][0]
+    mode = query("SELECT current_setting('transaction_read_only')")
+    assert "transaction_read_only = off" in mode.json["warnings"][0]
     assert "warnings" not in query("SHOW work_mem").json
 
 

@@ -7,6 +7,7 @@ import pytest
 
 from tests.support.databases import PASSWORD, series
 from tests.support.fixes import Fixes
+from tests.support.relay import Relay
 
 mysql_family = pytest.mark.parametrize("engine", ["mysql", "mariadb"])
 
@@ -98,6 +99,17 @@ def test_other_sessions_writes_change_no_outcome_on_mysql_8(project, database_se
     assert outcomes() == quiet == [(True, False), (True, True), (True, True)]
     database.run(f"REVOKE ALL ON {database.name}.* FROM {user}; GRANT ALL ON t TO {user}")
     assert fixes.round_trip("DELETE FROM t WHERE id = 1", "t")["undo"]["possible"] is None
+
+
+@pytest.mark.parametrize("engine", ["mysql", "mariadb", "postgresql"])
+def test_many_rows_go_back_in_few_round_trips(fixes):
+    fixes.database.run(
+        f"INSERT INTO orders SELECT n + 10, n, NULL, n FROM ({series(fixes.engine, 500)}) s"
+    )
+    with Relay(fixes.database.server.port) as relay:
+        fixes.configure(url=fixes.database.url(port=relay.port))
+        fixes.round_trip("UPDATE orders SET total = total + 1, status = 'new' WHERE id > 0")
+        assert relay.round_trips < 150
 
 
 @mysql_family
@@ -214,10 +226,11 @@ def test_values_inside_json_keep_their_types(fixes):
         "'b', JSON_OBJECT('c', JSON_ARRAY(JSON_ARRAY(0.0000000000000000001), -2.0), 'd', x'00ff'),"
         "'e', 123456789012345678901234567890, 'f', DATE '2020-01-02', 'g', '2020-01-02'))"
     )
+    fixes.database.run("INSERT INTO docs VALUES (2, '[1]'), (3, NULL), (4, 'null'), (5, '\"a\"')")
     paths = ("a[0]", "a[1]", "a[2].x", "a[2].y[0]", "b.c[0][0]", "b.c[1]", "b.d", "e", "f", "g")
     types = ", ".join(f"JSON_TYPE(body->'$.{path}')" for path in paths)
     before = fixes.database.rows(f"SELECT {types} FROM docs")
-    for sql in ("DELETE FROM docs WHERE id = 1", "UPDATE docs SET body = '1' WHERE id = 1"):
+    for sql in ("DELETE FROM docs WHERE id = 1", "UPDATE docs SET body = '1' WHERE id > 0"):
         fixes.round_trip(sql, "docs")
         assert fixes.database.rows(f"SELECT {types} FROM docs") == before
 

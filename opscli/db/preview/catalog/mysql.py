@@ -87,6 +87,7 @@ class MysqlCatalog:
         label = name if schema_name == self._session.schema else f"{schema_name}.{name}"
         indexes = sorted(found["statistics"], key=lambda it: (it[0] != "PRIMARY", it[0].lower()))
         parts = [list(rows) for _, rows in groupby(indexes, key=lambda row: row[0])]
+        unique = {column for _, column, repeats, _ in indexes if not int(repeats)}
         held = self._held(f"{schema_name}.{name}")
         on_schema = self._held(f"{schema_name}.*")
         is_view = kind.endswith("VIEW")
@@ -120,7 +121,7 @@ class MysqlCatalog:
             may_hold_orphans=bool(int(refers)),
             readable=granted or self._is_readable(schema_name, name),
             indexed=frozenset(column for _, column, _, _ in indexes),
-            unique=frozenset(column for _, column, repeats, _ in indexes if not int(repeats)),
+            unique=frozenset(unique),
         )
 
     def _is_readable(self, schema: str, name: str) -> bool:

@@ -35,9 +35,15 @@ _TABLE = f"""{_FAMILY}
     has_table_privilege(c.oid, 'DELETE')
   FROM pg_catalog.pg_class c JOIN pg_catalog.pg_namespace n ON n.oid = c.relnamespace
   WHERE c.oid = to_regclass(:name) AND c.relkind IN ('r', 'p', 'v', 'm', 'f')"""
-_COLUMNS = """SELECT attname, format_type(atttypid, atttypmod), typcategory, attgenerated <> '',
-    attidentity = 'a', has_column_privilege(attrelid, attnum, 'SELECT')
-  FROM pg_catalog.pg_attribute JOIN pg_catalog.pg_type t ON t.oid = atttypid
+# An index on an expression, or on some of the rows, is taken to hold every column.
+_COLUMNS = f"""{_FAMILY} SELECT attname, format_type(atttypid, atttypmod), typcategory,
+    attgenerated <> '', attidentity = 'a',
+    EXISTS (SELECT FROM pg_catalog.pg_index JOIN pg_catalog.pg_attribute p ON p.attrelid = indrelid
+      WHERE indrelid IN (SELECT oid FROM family) AND (indisunique OR indisexclusion)
+        AND p.attname = a.attname
+        AND (p.attnum = ANY (indkey) OR indexprs IS NOT NULL OR indpred IS NOT NULL)),
+    has_column_privilege(attrelid, attnum, 'SELECT')
+  FROM pg_catalog.pg_attribute a JOIN pg_catalog.pg_type t ON t.oid = atttypid
   WHERE attrelid = to_regclass(:name) AND attnum > 0 AND NOT attisdropped ORDER BY attnum"""
 _KEYS = """SELECT json_agg(attname ORDER BY place)
   FROM pg_catalog.pg_index CROSS JOIN unnest(indkey) WITH ORDINALITY AS part(number, place)
@@ -101,6 +107,7 @@ class PostgresqlCatalog:
                 verb for verb, held in zip(ROW_VERBS, rights, strict=True) if not held
             ),
             unvalidated=unvalidated,
+            unique=frozenset(name for name, *_, unique, _ in columns if unique),
         )
 
     def children(self, table: Table) -> list[ForeignKey]:

@@ -77,7 +77,7 @@ class Table:
     unrestorable: str = ""
     # The columns that a foreign key can refer to, where knowing it saves a slow look-up.
     indexed: frozenset[str] | None = None
-    unique: frozenset[str] = frozenset()  # of those, the ones in a unique index
+    unique: frozenset[str] = frozenset()  # the columns in a unique index, except on SQLite
     # SQLite's implicit row number, where it is no column. It orders the rows.
     rowid: Column | None = None
 
