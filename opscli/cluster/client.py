@@ -247,7 +247,7 @@ class Writer(Reader):
     """Made by `writer` alone. Put `metadata.resourceVersion` in a patch to make it conditional."""
 
     def create(self, kind: type[Kind], manifest: Mapping[str, Any]) -> Kind:
-        return self._change("POST", kind, None, manifest, "application/json")
+        return self._change("POST", kind.resource, None, manifest, "application/json", kind)
 
     def patch(
         self,
@@ -256,7 +256,11 @@ class Writer(Reader):
         patch: object,
         how: Literal["merge", "strategic", "json"] = "merge",
     ) -> Kind:
-        return self._change("PATCH", kind, name, patch, _PATCHES[how])
+        return self._change("PATCH", kind.resource, name, patch, _PATCHES[how], kind)
+
+    def patch_manifest(self, kind: type[Object], name: str, patch: object) -> dict[str, Any]:
+        """A JSON patch. Returns all that was stored, as `manifest` does."""
+        return self._change("PATCH", kind.resource, name, patch, _PATCHES["json"], dict)
 
     def delete(self, kind: type[Object], name: str, **preconditions: str) -> None:
         """`preconditions` are `uid` and `resourceVersion`. What it owns goes with it."""
@@ -265,9 +269,15 @@ class Writer(Reader):
         self._request("DELETE", target, msgspec.json.encode(options), "application/json")
 
     def _change(
-        self, method: str, kind: type[Kind], name: str | None, body: object, content_type: str
-    ) -> Kind:
-        target = self.target(kind.resource, name, {"fieldManager": "opscli"})
+        self,
+        method: str,
+        resource: str,
+        name: str | None,
+        body: object,
+        content_type: str,
+        kind: type[Decoded],
+    ) -> Decoded:
+        target = self.target(resource, name, {"fieldManager": "opscli"})
         answer = self._request(method, target, msgspec.json.encode(body), content_type)
         try:
             return msgspec.json.decode(answer, type=kind)

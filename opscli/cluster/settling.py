@@ -115,6 +115,8 @@ class _Watch:
         except _Ended as ended:
             return ended.verdict
         proof = f" for {service.settle}" if settle and service.settle else ""
+        if look.workload.spec.replicas != (ours := self._changed.spec.replicas):
+            proof += f"; something else has changed the count from {ours} meanwhile"
         return Verdict("done", f"{look}{proof}")
 
     def until_gone(self) -> Verdict:

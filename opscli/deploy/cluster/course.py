@@ -127,9 +127,11 @@ def _fallback(scene: Scene, healthy: bool) -> tuple[Release, bool]:
     history = scene.history
     if run := scene.open_run:
         return run.fallback, False
-    if healthy and not history.distrusts(scene.present.image):
-        return scene.present, True
     latest, line = history.latest, history.line()
+    if healthy and not history.distrusts(scene.present.image):
+        # Under the name that it was deployed by, should the cluster have rewritten its image.
+        known = line and line[-1].workloads == scene.present.workloads
+        return (line[-1] if known else scene.present), True
     waved_through = latest and latest.result == "done" and scene.stands_on(latest.target)
     return (scene.present if waved_through or not line else line[-1]), False
 

@@ -199,6 +199,7 @@ class _Rollout:
             step = f"{ROLL} {service.name}"
             try:
                 proven[service.name] = self._put(service, self._run.target)
+                self._accept_rewriting(service.kubernetes.workload)
             except (Failed, BadCredentials) as error:
                 if error.code == "lock_lost":
                     raise
@@ -237,11 +238,20 @@ class _Rollout:
                 if error.code != "conflict":
                     raise
             else:
-                self._at[name] = version
-                return changed
+                self._at[name] = changed.version
+                return changed.workload
         raise OutcomeUnknown(
             "outcome_unknown", f"The cluster does not confirm the change of {name}.", ""
         )
+
+    def _accept_rewriting(self, name: str) -> None:
+        """An admission rule may pin a tag or name a mirror. The release is what was stored."""
+        target, stored = self._run.target, self._at[name]
+        if stored == target.workloads[name]:
+            return
+        if stored.image != target.workloads[name].image:
+            self._access.warn(f"The cluster rewrote the image of {name} to {stored.image}.")
+        self._record(target=replace(target, workloads=target.workloads | {name: stored}))
 
     def _as_found(self, service: Service, release: Release) -> dict[str, Any]:
         """For a template whose revision the cluster has pruned during this very run."""

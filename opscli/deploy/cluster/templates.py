@@ -83,14 +83,16 @@ class Member:
                 container["image"] = image
         return changed
 
-    def put(self, client: Writer, template: Template) -> Workload:
-        """Raises `conflict` unless the workload is still the very one that was read."""
+    def put(self, client: Writer, template: Template) -> "Member":
+        """As stored. Raises `conflict` unless the workload is still the very one that was read."""
         version = self.workload.metadata.resource_version
         patch = [
             {"op": "replace", "path": "/metadata/resourceVersion", "value": version},
             {"op": "replace", "path": "/spec/template", "value": template},
         ]
-        return client.patch(type(self.workload), self.workload.name, patch, "json")
+        kind = type(self.workload)
+        stored = client.patch_manifest(kind, self.workload.name, patch)
+        return Member(self.service, msgspec.convert(stored, kind), stored)
 
     def differences(self, template: Template) -> list[str]:
         """What else than its image `template` would change, by name alone."""

@@ -1,8 +1,12 @@
 """Deploys and rollbacks, judged by what the API server holds afterwards."""
 
+import base64
 import json
+import ssl
+import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
@@ -177,3 +181,63 @@ def test_a_history_of_another_version_is_refused(api, cluster):
     cluster.create("configmaps", {"metadata": {"name": "opscli-deployment-api"}, "data": data})
     assert api.deploy("shop:2").error["code"] == "newer_format"
     assert api.container["image"] == "shop:1"
+
+
+class _Mirroring(BaseHTTPRequestHandler):
+    """An admission webhook that sends each image through a mirror."""
+
+    def do_POST(self):
+        review = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+        request = review.pop("request")
+        image = request["object"]["spec"]["template"]["spec"]["containers"][0]["image"]
+        value = f"mirror.test/{image.removeprefix('mirror.test/')}"
+        patch = [
+            {"op": "replace", "path": "/spec/template/spec/containers/0/image", "value": value}
+        ]
+        review["response"] = {"uid": request["uid"], "allowed": True, "patchType": "JSONPatch"}
+        review["response"]["patch"] = base64.b64encode(json.dumps(patch).encode()).decode()
+        body = json.dumps(review).encode()
+        self.send_response(200)
+        self.send_header("Content-Type", "application/json")
+        self.send_header("Content-Length", str(len(body)))
+        self.end_headers()
+        self.wfile.write(body)
+
+
+@pytest.fixture
+def mirroring(cluster):
+    plane, tls = cluster.plane, ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    tls.load_cert_chain(plane.ca, plane.key)
+    path = "/apis/admissionregistration.k8s.io/v1/mutatingwebhookconfigurations"
+    with ThreadingHTTPServer(("127.0.0.1", 0), _Mirroring) as server:
+        server.socket = tls.wrap_socket(server.socket, server_side=True)
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        rule = {"apiGroups": ["apps"], "apiVersions": ["v1"], "resources": ["deployments"]}
+        hook = {
+            "name": "mirror.example.test",
+            "admissionReviewVersions": ["v1"],
+            "sideEffects": "None",
+            "namespaceSelector": {"matchLabels": {"kubernetes.io/metadata.name": cluster.name}},
+            "rules": [rule | {"operations": ["CREATE", "UPDATE"]}],
+            "clientConfig": {
+                "url": f"https://127.0.0.1:{server.server_port}",
+                "caBundle": base64.b64encode(plane.ca.read_bytes()).decode(),
+            },
+        }
+        plane.request("POST", path, {"metadata": {"name": cluster.name}, "webhooks": [hook]})
+        yield
+        plane.request("DELETE", f"{path}/{cluster.name}")
+        server.shutdown()
+
+
+def test_an_image_that_admission_rewrites_is_still_turned_and_rolled_back(api, mirroring):
+    api.create(NEVER, image="shop:0")
+    eventually(lambda: api.edit() or api.container["image"] == "mirror.test/shop:0")
+    api.settled()
+    assert "rewrote the image" in api.deploy("shop:1").stdout
+    assert api.deploy("shop:2-crash").data["result"] == "rolled_back"
+    assert api.container["image"] == "mirror.test/shop:1"
+    assert api.deploy("shop:3").code == 0
+    for tag in "10":
+        assert api.write("rollback").code == 0
+        assert api.container["image"] == f"mirror.test/shop:{tag}"
