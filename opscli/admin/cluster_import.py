@@ -1,7 +1,7 @@
 """`init --cluster`: an environment for one namespace, with a service for each of its workloads."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -12,6 +12,7 @@ from opscli.cluster.client import reader
 from opscli.cluster.objects import WORKLOADS, Container, Workload
 from opscli.cluster.workloads import DEFAULT_CONTAINER
 from opscli.config.clusters import Cluster
+from opscli.config.inventory import Inventory
 from opscli.config.location import Location
 from opscli.config.parsing import parse_inventory, parse_toml
 from opscli.errors import BadCredentials, Invalid, Refused
@@ -47,7 +48,7 @@ def environment_named_for(context: str) -> str:
 def add_cluster(
     text: str, location: Location, env: str, cluster: Cluster, workloads: Sequence[Workload]
 ) -> tuple[Import, list[dict[str, Any]]]:
-    """What the inventory already says stays, so importing again adds only new workloads."""
+    """Importing again adds only new workloads. Of what is there, only `envs` may change."""
     file = location.config.name
     is_starter = "env" not in parse_toml(text.encode(), file)  # whose default_env is yet to come
     inventory = None if is_starter else parse_inventory({file: text.encode()})
@@ -66,17 +67,34 @@ def add_cluster(
         taken |= {name for each in inventory.env.values() for name in each.databases}
     known = {each.kubernetes.workload: name for name, each in declared.items() if each.in_cluster}
     services, report = {}, []
+    shared = inventory and any(each.cluster for each in inventory.env.values() if each.name != env)
     for workload in workloads:
         if (name := known.get(str(workload))) is None:
             name = workload.name[:80]
             while name in taken:
                 name += f"-{str(workload).partition('/')[0]}"
             taken.add(name)
-            services[name] = {"manager": _manager(workload)}
+            services[name] = {"manager": _manager(workload)} | ({"envs": [env]} if shared else {})
         report.append({"env": env, "name": name, "workload": str(workload)})
+    if inventory and shared:
+        text = _placed(text, inventory, env, {row["name"] for row in report})
     added = ({"env": {env: own}} if own else {}) | ({"services": services} if services else {})
     text = appended(text, tomlkit.dumps(added))
     return Import(text, parse_inventory({file: text.encode()}).project, {}, []), report
+
+
+def _placed(text: str, inventory: Inventory, env: str, present: Collection[str]) -> str:
+    """Two namespaces seldom hold the same workloads, and one that is missing is an outage."""
+    document, table = tomlkit.parse(text), inventory.env.get(env)
+    tables: Any = document.get("services")
+    for name, service in inventory.services.items():
+        if not service.in_cluster or (table and name in table.services):
+            continue
+        if name in present and service.envs and env not in service.envs:
+            tables[name]["envs"].append(env)
+        elif name not in present and not service.envs and not (table and table.cluster):
+            tables[name]["envs"] = [each for each in inventory.env if each != env]
+    return tomlkit.dumps(document)
 
 
 def _manager(workload: Workload) -> Any:

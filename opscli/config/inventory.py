@@ -130,6 +130,7 @@ class Inventory(Table, frozen=True, kw_only=True):
             key: service
             for key, service in self.services_in(name).items()
             if (table.cluster if service.in_cluster else service.role in roles)
+            if not service.envs or name in service.envs
         }
         with_pods = {None, *(key for key, service in services.items() if service.in_cluster)}
         return Environment(

@@ -54,6 +54,7 @@ class PlainCommands(Table, frozen=True, kw_only=True, tag_field="kind", tag="com
 class Service(NamedTable, frozen=True, kw_only=True):
     role: str = ""  # none in a cluster
     manager: Systemd | Supervisor | PlainCommands | Compose | Kubernetes
+    envs: tuple[str, ...] = ()  # without any, wherever it has a place
     needs: tuple[str, ...] = ()
     logs: tuple[str, ...] = ()
     start_timeout: Duration = Duration(60)

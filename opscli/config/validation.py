@@ -174,6 +174,8 @@ def _check_references(inventory: Inventory) -> None:
                 "databases, services and checks share one set of names, and this one is taken",
                 "Rename one of them.",
             )
+    for key, service in inventory.declared_services():
+        _require(f"{key}.envs", "environment", service.envs, inventory.env)
     in_cluster = {each.name for _, each in inventory.declared_services() if each.in_cluster}
     declared: Iterable[tuple[str, Check | Action]] = chain(
         ((f"checks.{name}", check) for name, check in inventory.checks.items()),

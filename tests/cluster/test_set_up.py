@@ -57,6 +57,23 @@ def test_init_passes_over_a_sidecar_and_says_what_else_it_could_have_chosen(proj
     assert 'container = "rails"} # its other containers: sql' in text
 
 
+def test_a_workload_of_one_environment_is_not_missed_in_another(project, cluster, init):
+    def names(env):
+        project.trust()
+        rows = project.call("services", "status", "--env", env).data["services"]
+        return sorted(row["name"] for row in rows)
+
+    for name in ("api", "billing"):
+        cluster.run(name, replicas=0)
+    assert init("--env", "prod").code == 0
+    cluster.delete("deployments/billing")
+    cluster.run("mail", replicas=0)
+    assert init("--env", "staging").code == 0
+    assert (names("prod"), names("staging")) == (["api", "billing"], ["api", "mail"])
+    assert init("--env", "prod").code == 0
+    assert names("prod") == ["api", "billing", "mail"]
+
+
 def test_an_empty_namespace_writes_nothing(project, init):
     assert init().error["code"] == "import_failed"
     assert not (project.root / "opscli.toml").exists()
