@@ -31,7 +31,8 @@ _VALUE = re.compile(
 _ELEMENT_START = re.compile(r'[{,]"[\w.]*\Z')
 _ELEMENT_REST = re.compile(r'(?P<element>(?:[^"\\]|\\.)++)')
 _REMARK = re.compile(r"(?<!\w)(\w++)(?:\s*+[=:]|\s++(?:is|was|to)\b|\s*+(?=['\"]))")
-_MAY_HOLD_MORE = re.compile(r"""=|://|['"$].""", re.DOTALL)
+_BEARER = re.compile(r"(?<=[Bb]earer )(?=[a-zA-Z._-]*+\d|[\w.-]{20})[\w.~+/=-]{6,}+")
+_MAY_HOLD_MORE = re.compile(r"""=|://|earer |['"$].""", re.DOTALL)
 _NESTING = 3
 _CREDENTIALS_ONLY = Hiding()
 
@@ -148,7 +149,7 @@ def redact_assignments(text: str, *, in_a_string: bool = False) -> str:
         if value and kind and not is_sql:
             pieces += [text[position : value.start(kind)], "***"]
             position = value.end(kind)
-    return redact_urls("".join([*pieces, text[position:]]))
+    return _BEARER.sub("***", redact_urls("".join([*pieces, text[position:]])))
 
 
 def redact_urls(text: str) -> str:

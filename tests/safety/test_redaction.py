@@ -29,6 +29,7 @@ from opscli.safety.redaction import redact_sql, secret_placeholders
         "UPDATE t SET c = json_set(c, '$.password', 'hunter2')",
         """UPDATE t SET c = '{"api_key": "hunter2"}'""",
         "SELECT id FROM api_keys WHERE value = 'hunter2'",
+        "SELECT http_get('https://example.com', 'Bearer hunter2')",
         "CALL set_password(1, 'hunter2')",
         "SELECT 1 /* the password is hunter2 */",
         "UPDATE users SET password = 'x' -- it was hunter2",
@@ -49,6 +50,7 @@ def test_passwords_are_taken_out(sql):
         "SELECT 1 FROM information_schema.columns WHERE column_name IN ('password', 'name')",
         "CREATE TABLE t (password varchar(255), n int DEFAULT 555) -- for the password reset",
         "INSERT INTO orders VALUES (100, 'new')",
+        "SELECT 1 FROM assets WHERE kind = 'Bearer shares'",
         "UPDATE tickets SET state = 'identified' WHERE kind = 'bug'",
     ],
 )

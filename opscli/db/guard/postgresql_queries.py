@@ -231,7 +231,7 @@ BODY = f"""coalesce(pg_catalog.pg_get_function_sqlbody(p.oid), prosrc) AS body,
 VIEW = f"""SELECT pg_catalog.pg_get_viewdef(ev_class), {bound("ev_action")}
 FROM pg_catalog.pg_rewrite WHERE ev_class = {{oid}} AND ev_type = '1'"""
 # The planner expects few elements in an array. It would expect so many children that it compiles
-# the query first, which takes seconds.
+# the query first, which takes far longer than running it.
 BEHIND_TABLE = f"""WITH RECURSIVE tree(oid) AS (
   SELECT {{oid}}::oid UNION SELECT inhrelid FROM pg_catalog.pg_inherits, tree WHERE inhparent = oid
 ), c(oid) AS (SELECT pg_catalog.unnest(ARRAY(TABLE tree)))

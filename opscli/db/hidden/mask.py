@@ -14,6 +14,7 @@ from opscli.db.hidden.text import (
     without_quoted,
     without_values,
 )
+from opscli.db.lexer import keywords
 from opscli.errors import Refused
 from opscli.safety.credentials import is_credential
 from opscli.safety.hiding import Hiding, fold, hidden_by_default
@@ -22,9 +23,11 @@ from opscli.wording import listed
 MASK = "***"
 EXEMPTION = "A person can exempt a column that is no credential with read.show in the policy."
 
-_SETTING_NAMES = ("name", "variable_name", "option_name")
-_SETTING_VALUES = ("setting", "value", "variable_value", "option_value", "boot_val", "reset_val")
+_SETTING_NAMES = keywords("name variable_name option_name column_name field")
+_SETTING_VALUES = keywords("setting value variable_value option_value boot_val reset_val")
+_DEFAULTS = keywords("column_default default dflt_value")
 _NO_SECRET = re.compile(r"ON|OFF|\d{0,2}")
+_NO_LITERAL = re.compile(r"(?i)(?:''|null|true|false|\d{0,2})(?:::.*)?|\(*\w+\(.*")
 # The parts of a server's complaints that name only the schema, never a value.
 _NAMES_ONLY = re.compile(
     r"""duplicate\ key\ value\ violates\ unique\ constraint\ "\w+"
@@ -188,13 +191,14 @@ def _on_text(clean: Callable[[str], str], cell: Any) -> Any:
 
 
 def _setting(columns: Sequence[str], row: Sequence[Any]) -> Sequence[Any]:
-    """Masks the value in a row that gives a setting's name, where that is a credential's."""
+    """Masks the value in a row that names a setting or a column, where that is a credential."""
     cells = list(zip(columns, row, strict=True))
     names = [str(cell) for column, cell in cells if column in _SETTING_NAMES]
     unnamed = not names and "option_value" in columns
     if not (unnamed or any(name == "wsrep_sst_auth" or is_credential(name) for name in names)):
         return row
+    harmless = dict.fromkeys(_SETTING_VALUES, _NO_SECRET) | dict.fromkeys(_DEFAULTS, _NO_LITERAL)
     return [
-        MASK if column in _SETTING_VALUES and not _NO_SECRET.fullmatch(str(cell or "")) else cell
+        MASK if column in harmless and not harmless[column].fullmatch(str(cell or "")) else cell
         for column, cell in cells
     ]

@@ -15,6 +15,8 @@ CREATE TABLE users (id INT PRIMARY KEY, name VARCHAR(40), password VARCHAR(60), 
   api_token VARCHAR(60) UNIQUE, shout VARCHAR(60) GENERATED ALWAYS AS (upper(password)) STORED);
 CREATE TABLE orders (id INT PRIMARY KEY, person INT, token VARCHAR(60), note VARCHAR(60));
 CREATE TABLE api_keys (id INT PRIMARY KEY, value VARCHAR(60));
+CREATE TABLE guests (password VARCHAR(60) DEFAULT '{MARKER}', kind VARCHAR(9) DEFAULT 'day');
+CREATE VIEW webhook AS SELECT 'Bearer {MARKER}' AS sent;
 CREATE TABLE spare (a INT, b VARCHAR(60), c VARCHAR(60), d INT, e VARCHAR(60), f VARCHAR(60));
 INSERT INTO users (id, name, password, tokens, api_token)
   VALUES (1, 'Ada', '{MARKER}1', 5, '{MARKER}2'), (2, 'Bo', '{MARKER}3', 6, NULL);
@@ -164,6 +166,10 @@ p SELECT (VALUES (1) LIMIT password::int) FROM users
 p TABLE users ORDER BY users::text::int
 p SELECT j FROM orders FULL JOIN (SELECT value AS note FROM api_keys) k USING (note) AS j
 ma SHOW TABLES WHERE extractvalue(1, concat('~', (SELECT max(value) FROM api_keys)))
+map SELECT column_name, column_default FROM information_schema.columns WHERE table_name = 'guests'
+map SELECT view_definition FROM information_schema.views WHERE table_name = 'webhook'
+ma DESCRIBE guests
+q PRAGMA table_info(guests)
 p SELECT password::regclass FROM users
 p SELECT * FROM pg_stats WHERE schemaname = 'public'
 p SELECT s FROM pg_stats s WHERE schemaname = 'public'
