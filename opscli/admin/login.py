@@ -22,7 +22,7 @@ def plan_login(access: ReadAccess, url: str, device: bool) -> Plan:
         try:
             tokens = flow(url, caller, access.options.timeout or SIGN_IN_SECONDS)
         except KeyboardInterrupt:
-            raise Interrupted("interrupted", "Stopped. Nothing changed.", "Run it again.") from None
+            raise Interrupted("interrupted", "No one was signed in.", "Run it again.") from None
         with suppress(OpsError):  # an earlier login ends by itself in time
             renewal.give_up(url, caller.environ)
         if not renewal.store(url, caller.environ, tokens):

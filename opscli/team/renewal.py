@@ -79,7 +79,10 @@ def login_token(url: str, environ: Environ, refused: str | None) -> str:
         if not login.renewing:
             raise _not_signed_in(url)
         form = {"grant_type": "refresh_token", "client_id": CLIENT_ID}
-        tokens = tokens_in(url, *fetch(f"{url}/token", form | {"refresh_token": login.renewing}))
+        status, answer = fetch(f"{url}/token", form | {"refresh_token": login.renewing})
+        if answer.get("error") == "invalid_grant":
+            raise _not_signed_in(url, " It has expired, or was revoked.")
+        tokens = tokens_in(url, status, answer)
         _into_keyring(url, environ, tokens)
         return tokens.access_token
 

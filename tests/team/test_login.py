@@ -79,6 +79,14 @@ def test_logout_revokes_and_calls_never_fall_back_to_the_laptop(team, laptop, re
     assert laptop.run("whoami").data["server"] is None
 
 
+def test_a_revoked_person_is_told_so(team, laptop):
+    ana = team.person()
+    log_in(laptop, ana)
+    team.owner.call("--write", "team", "revoke", ana.name)
+    refused = laptop.run("whoami")
+    assert (refused.code, "was revoked" in refused.error["message"]) == (4, True)
+
+
 def test_a_token_goes_only_to_the_server_that_issued_it(team, laptop):
     ana = team.person()
     log_in(laptop, ana)
