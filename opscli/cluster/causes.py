@@ -35,6 +35,7 @@ _NAMES_ONLY = re.compile(r"the (Secret|ConfigMap) \S{1,80} (does not exist|has n
 _EXCEPTION = re.compile(r"\w*(Error|Exception)\b|^panic:|panicked at|\b(fatal|error)\b", re.I)
 _FRAME = re.compile(r"\s+(at |File |from |raise |throw )")
 _ADDRESS = re.compile(r"\b\d{1,3}(\.\d{1,3}){3}(?=:\d)|\[[0-9a-f:]+\](?=:\d)")
+_ENDED_ON_REQUEST = (0, 137, 143)
 _TEXT = 220
 _MOST_EVENTS, _MOST_NODES, _MOST_LOGS = 2000, 10, 3
 # A detail that cannot be had must not hide the cause itself.
@@ -78,7 +79,7 @@ def recent_crashes(
         for status in pod.status.every_container if pod.ready else ():
             last = status.last_state.terminated
             if last and last.finished_at and last.finished_at.timestamp() > time.time() - seconds:
-                found.append((pod, _death(pod, status, last, "restarted")))
+                found.append((pod, inquiry.death(pod, status, last, "restarted")))
     return inquiry.grouped(found, logs)
 
 
@@ -152,11 +153,16 @@ class _Inquiry:
             return None
         if last.reason == "StartError":
             return _not_started(status, last)
-        since = last.started_at.timestamp() if last.started_at else 0
+        return self.death(pod, status, last, "failed" if pod.ended else "is in a crash loop")
+
+    def death(self, pod: Pod, status: ContainerStatus, last: Phase, what: str) -> Cause:
+        # A kubelet soon rations a pod's events to one in five minutes, so the probe's may be old.
+        fresh = last.started_at if last.exit_code not in _ENDED_ON_REQUEST else None
+        since = fresh.timestamp() if fresh else 0
         killed = last.reason != "OOMKilled" and self._failing_probe(pod, "Liveness|Startup", since)
         if killed:
             return Cause("crash", f"{status.name} is restarted because {killed}")
-        return _death(pod, status, last, "failed" if pod.ended else "is in a crash loop")
+        return _death(pod, status, last, what)
 
     def _of_events(self, pod: Pod) -> Cause | None:
         if failing := self._failing_probe(pod, "Readiness|Liveness|Startup"):

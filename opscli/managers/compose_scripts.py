@@ -6,7 +6,6 @@ Compose only makes containers. The engine does the rest, quickly and even if the
 """
 
 VARIABLES_MARK = "opscli-variables"
-EVENT_SECONDS = 600
 UP = "up -d --no-deps --build --force-recreate"
 
 _ARGUMENTS = r"""
@@ -20,7 +19,7 @@ folder=${file%/*} source=$file
 _LABELS = ("project", "service", "oneoff", "project.working_dir")
 _FACTS = "|".join(
     [
-        "{{.Id}}|{{.Name}}",
+        "{{.ID}}|{{.Name}}",  # with .Id, Docker reads a map in which a missing Health is an error
         *(f'{{{{index .Config.Labels "com.docker.compose.{label}"}}}}' for label in _LABELS),
         "{{.State.Status}}|{{.State.Pid}}|{{.State.ExitCode}}|{{.State.OOMKilled}}",
         "{{.HostConfig.Memory}}|{{.RestartCount}}|{{json .State.StartedAt}}",
@@ -66,25 +65,26 @@ tell_variables() {{
 }} >&2 2>/dev/null
 """
 
-# A container that runs again no longer says how it died. The engine's events do.
+# A container that runs again no longer says how it died, nor one that was killed by whom.
+# The engine's events do.
 STATUS = rf"""{_BEGIN}
-now=$(date +%s)
-echo "project|$project|$now"
+echo "project|$project|$(date +%s)"
 if [ -z "$ids" ]; then
   [ -r "$file" ] || {{ echo no-file; exit; }}
   grep -qE "^include:|(^|[[:space:]{{,\"'])$service[\"']? *:" "$file" || echo no-service
   exit 0
 fi
 echo "$own" | cut -d'|' -f1,2,7- | sed 's/^/container|/'
-again=$(echo "$own" | awk -F'|' '$12 > 0 {{print "--filter container=" $1}}')
-[ -n "$again" ] || exit 0
+asked=$(echo "$own" | awk -F'|' '$12 > 0 || $9 == 137 {{print "--filter container=" $1}}')
+[ -n "$asked" ] || exit 0
 case $("$engine" --version) in
-  podman*) set -- --stream=false --filter event=died \
-    --format 'event|{{{{.ID}}}}|die|{{{{.ContainerExitCode}}}}' ;;
-  *) set -- --until "$(date +%s)" --filter event=die --filter event=oom \
+  podman*) set -- --stream=false \
+    --format 'event|{{{{.ID}}}}|{{{{.Status}}}}|{{{{.ContainerExitCode}}}}' ;;
+  *) set -- --until "$(date +%s)" \
     --format 'event|{{{{.Actor.ID}}}}|{{{{.Action}}}}|{{{{index .Actor.Attributes "exitCode"}}}}' ;;
 esac
-"$engine" events --since "$((now - {EVENT_SECONDS}))" $again "$@" 2>/dev/null | tail -n 200
+"$engine" events --since 24h $asked "$@" 2>/dev/null |
+  grep -E '^event[|][0-9a-f]+[|](start|stop|kill|oom|died?)[|][0-9]*$' | tail -n 200
 """
 
 # Then: the engine's own options for `logs`.

@@ -4,11 +4,11 @@ from dataclasses import dataclass, replace
 from datetime import datetime
 
 from opscli.hosts.command import Output
-from opscli.managers.compose_scripts import EVENT_SECONDS
 from opscli.managers.manager import Phase, State, unknown
 from opscli.wording import counted
 
-_LOOPING = 60  # seconds: a container that is restarted again within them is in a loop
+# A container that was restarted this lately is a warning. Twice, and within a minute, it is a loop.
+_LATELY, _LOOPING = 600, 60
 _KILLED = 137
 # What `stop` leaves: a clean exit, or an end by SIGINT, SIGQUIT, SIGKILL or SIGTERM.
 _STOP_CODES = (0, 130, 131, _KILLED, 143)
@@ -26,6 +26,7 @@ _WORST_FIRST: tuple[Phase, ...] = (
 class _Death:
     code: int
     oom: bool
+    unasked: bool = False  # the events show that nobody stopped or killed it
 
 
 @dataclass(frozen=True)
@@ -48,11 +49,12 @@ class _Container:
         return cls(id, name.lstrip("/"), status, *numbers, started.strip('"'), health)
 
     def died(self, death: _Death) -> str:
-        if not death.oom:
-            return f"exited with code {death.code}"
-        if not self.memory:
-            return "was OOMKilled by its host, and has no memory limit"
-        return f"was OOMKilled at its memory limit of {self.memory / 2**20:.10g}MiB"
+        limit = f"at its memory limit of {self.memory / 2**20:.10g}MiB"
+        if death.oom:
+            return f"was OOMKilled {limit if self.memory else 'by its host, and has no limit'}"
+        if death.code == _KILLED and death.unasked and self.memory:
+            return f"was killed, probably OOMKilled {limit}"  # Podman does not always record it
+        return f"exited with code {death.code}"
 
 
 def state_of(output: Output, file: str, service: str, *, deployed: bool) -> State:
@@ -77,18 +79,24 @@ def state_of(output: Output, file: str, service: str, *, deployed: bool) -> Stat
 
 
 def _last_deaths(events: list[list[str]]) -> dict[str, _Death]:
-    deaths, starved = {}, set()
+    """Podman records a stop after the death that it caused, and Docker before."""
+    deaths: dict[str, _Death] = {}
+    runs: dict[str, dict[str, str]] = {}
     for container, action, code in events:
-        if action == "oom":
-            starved.add(container)
-        else:
-            deaths[container] = _Death(int(code), container in starved)
-            starved.discard(container)
+        if action == "start":
+            runs[container] = {}
+        run = runs.setdefault(container, {})
+        run["die" if action == "died" else action] = code
+        if "die" in run:
+            unasked = run.keys().isdisjoint(("stop", "kill"))
+            deaths[container] = _Death(int(run["die"]), "oom" in run, unasked)
     return deaths
 
 
 def _of_one(container: _Container, last: _Death | None, now: int) -> State:
     name, status, end = container.name, container.status, container.end
+    if last and last.code == end.code:
+        end = replace(end, oom=end.oom or last.oom, unasked=last.unasked)
     restarts = f", after {counted(container.restarts, 'restart')}" if container.restarts else ""
     if status == "running":
         running = _of_running(container, last, now)
@@ -106,7 +114,7 @@ def _of_one(container: _Container, last: _Death | None, now: int) -> State:
         return _failed(f"{name} could not be started (code {end.code})")
     if status not in ("exited", "stopped", "dead"):
         return State("unknown", f"{name} is {status}")
-    if end.code in _STOP_CODES and not (end.oom and end.code == _KILLED):
+    if end.code in _STOP_CODES and not (end.code == _KILLED and (end.oom or end.unasked)):
         return State("stopped", f"{name} exited with code {end.code}")
     return _failed(f"{name} {container.died(end)}{restarts}")
 
@@ -115,7 +123,7 @@ def _of_running(container: _Container, last: _Death | None, now: int) -> State:
     name, restarts = container.name, counted(container.restarts, "restart")
     age = now - datetime.fromisoformat(container.started).timestamp()
     crash = ""
-    if container.restarts and age < EVENT_SECONDS:
+    if container.restarts and age < _LATELY:
         crash = (
             f"{name} {container.died(last) if last else 'died'}, and runs again after {restarts}"
         )

@@ -82,6 +82,7 @@ class Stack:
         deadline = time.monotonic() + 200
         while words not in (reply := self.call("health", "check")).stdout:
             assert time.monotonic() < deadline, reply.stdout
+            assert reply.data["status"] != "unknown", reply.stdout
         return reply
 
 

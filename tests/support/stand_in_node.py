@@ -214,7 +214,8 @@ class StandInNode:
         started = now()
         if behaviour == "unlive":
             why = 'Liveness probe failed: Get "http://10.88.0.7:8080/live": connection refused'
-            self._warn(pod, "Unhealthy", why)
+            # A real kubelet rations its events, so the last may be from an earlier run.
+            self._warn(pod, "Unhealthy", why, lastTimestamp="2020-01-01T00:00:00Z")
         end = {
             "exitCode": 3 if behaviour == "crash" else 137,
             "reason": "OOMKilled" if behaviour == "oom" else "Error",
@@ -250,7 +251,7 @@ class StandInNode:
                     return {"reason": "CreateContainerConfigError", "message": message}
         return None
 
-    def _warn(self, pod, reason, message):
+    def _warn(self, pod, reason, message, **more):
         subject = {key: pod["metadata"][key] for key in ("name", "namespace", "uid")}
         event = {
             "metadata": {"generateName": f"{subject['name']}."},
@@ -260,7 +261,7 @@ class StandInNode:
             "message": message,
             "lastTimestamp": now(),
         }
-        self._send("POST", f"/api/v1/namespaces/{subject['namespace']}/events", event)
+        self._send("POST", f"/api/v1/namespaces/{subject['namespace']}/events", event | more)
 
 
 def _behaviour(container):

@@ -53,6 +53,8 @@ mkfs.ext4 -q -d root disk.img 4G
 rm -rf --one-file-system root
 chown "$1" ./*
 """
+# Logging in takes seconds under emulation. The kept connection ends with the guest.
+_ONE_LOGIN = ("-oControlMaster=auto", "-oControlPersist=10m", "-oControlPath=/tmp/opscli-vm-%C")
 
 
 def image():
@@ -80,7 +82,7 @@ class Machine:
     config_file: Path
 
     def ssh(self, script, user="root", check=True):
-        command = ["ssh", "-F", self.config_file, f"{user}@vm", "sh"]
+        command = ["ssh", "-F", self.config_file, *_ONE_LOGIN, f"{user}@vm", "sh"]
         return subprocess.run(
             command, input=script, text=True, capture_output=True, check=check, timeout=600
         )
