@@ -147,7 +147,7 @@ def _failure(access: ReadAccess, report: Report) -> Failed:
     first, env = report.failures[0], access.env
     service = env.services.get(first.name) if first.check != HOST else None
     if service and first.status == "critical":
-        hint = look_into(access, service, first.host)
+        hint = first.remedy or look_into(access, service, first.host)
     elif first.error:
         hint = first.error.hint
     else:

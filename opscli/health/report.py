@@ -28,6 +28,7 @@ class Reading:
     # In a cluster, already redacted and bounded: why it is not well, and what else is wrong.
     cause: str = ""
     further_causes: tuple[str, ...] = ()
+    remedy: str = ""  # where its log would not help
 
 
 @dataclass(frozen=True)
@@ -42,6 +43,7 @@ class Finding:
     host_down: bool = False  # the check never ran
     error: OpsError | None = None  # why there is no reading
     cause: str = ""
+    remedy: str = ""
 
     @property
     def passing(self) -> bool:

@@ -216,7 +216,7 @@ class _Survey:
 
         if isinstance(answer, Reading) and answer.cause:
             found = Finding(name, host, check, answer.status, answer.detail, state=answer.state)
-            return replace(found, cause=answer.cause)
+            return replace(found, cause=answer.cause, remedy=answer.remedy)
         if isinstance(answer, Reading):
             state = answer.state and replace(answer.state, detail=shown(answer.state.detail))
             detail = shown(answer.detail)

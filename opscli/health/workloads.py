@@ -19,6 +19,14 @@ from opscli.wording import counted, shortened
 _LATELY, _LOOPING = 600, 60
 _MOST_CAUSES = 3
 _FIRST_CAUSE, _OTHER_CAUSE = 260, 180
+# Such a pod has no log to read.
+_REMEDIES = {
+    "image": "Check the image's name and the pull secret, or deploy an image that exists.",
+    "config": "Supply or correct what is named. The cluster then tries again by itself.",
+    "quota": "Raise the quota, or scale something down. The cluster then tries again by itself.",
+    "node": "Have whoever runs the cluster look at that node.",
+    "unschedulable": "Add a node that suits it, or ease what its pods ask for.",
+}
 
 
 class ClusterLook:
@@ -85,4 +93,7 @@ def _reading(
     detail = "; ".join(filter(None, [counts, shortened(first, _FIRST_CAUSE)]))
     state = State(phase, detail, lingers=phase == "failed", replicas=(ready, workload.wanted))
     cause = shortened(causes[0].text, _OTHER_CAUSE) if causes else ""
-    return Reading(status, str(state), state=state, cause=cause, further_causes=tuple(lines))
+    remedy = _REMEDIES.get(causes[0].kind, "") if causes else ""
+    return Reading(
+        status, str(state), state=state, cause=cause, further_causes=tuple(lines), remedy=remedy
+    )

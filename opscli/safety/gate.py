@@ -179,7 +179,7 @@ def _require_same_plan(proposal: Proposal) -> None:
     pinned = proposal.request.options.plan
     if pinned is not None and not proposal.is_covered_by(pinned):
         same_request = pinned.startswith(proposal.request_id)
-        why = ": it would now take other steps, or touch other rows" if same_request else ""
+        why = ": its steps, or what they would change, are now different" if same_request else ""
         raise Refused(
             "stale_plan",
             f"The plan is no longer {pinned}{why}. Nothing changed.",

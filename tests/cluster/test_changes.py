@@ -84,6 +84,18 @@ def test_a_pod_that_does_not_stay_ready_for_settle_fails_it(project, cluster):
     assert "exit code 3: KeyError" in reply.error["message"]
 
 
+def test_a_count_that_is_overruled_while_it_is_watched_is_said(project, cluster):
+    cluster.run("api", "shop:held", replicas=0)
+    project.configure(cluster.inventory("api"))
+    with ThreadPoolExecutor() as pool:
+        scaling = pool.submit(write, project, "scale api 2")
+        eventually(lambda: replicas(cluster) == 2)
+        cluster.patch("deployments/api", {"spec": {"replicas": 1}})
+        eventually(lambda: len(cluster.pods("api")) == 1)
+        cluster.node.release(cluster.name)
+    assert "changed the count from 2" in scaling.result().data["steps"][0]["detail"]
+
+
 def test_a_failing_probe_fails_it_at_start_timeout(project, cluster):
     cluster.run("api", "shop:unready")
     project.configure(cluster.inventory() + cluster.service("api", 'start_timeout = "500ms"'))

@@ -165,10 +165,11 @@ def test_a_literal_variable_is_hidden_also_where_a_log_has_escaped_it(project, c
     assert [row["text"] for row in rows] == ["got ${SEED}"] * 3
 
 
-def test_logs_say_so_when_no_container_has_started(project, cluster):
+def test_where_no_container_has_started_logs_say_so_and_health_sends_no_one_there(project, cluster):
     cluster.run("api", "shop:unpullable")
     project.configure(cluster.inventory("api"))
     assert "No container of deployment/api" in project.call("services", "logs", "api").stdout
+    assert project.call("health").error["hint"].startswith("Check the image's name")
 
 
 def test_a_daemonset_that_suits_no_node_is_not_told_to_start(project, cluster):
