@@ -48,6 +48,9 @@ def arguments(
 def _is_script(before: Sequence[str]) -> bool:
     """Whether the next word is the file in `sh FILE`, or the module in `python -m MODULE`."""
     operands = [word for word in before if not re.fullmatch(r"-(?!\w*[cs])\S*", word)]
+    lead = " ".join(basename(word) for word in operands[:-2] if word != "pipefail")
+    if re.search(rf"(^| )({SHELLS}) -\w*c\w*$", lead):
+        return False  # in `sh -c CODE sh VALUE`, the second `sh` is only a name for $0
     return bool(operands and re.fullmatch(f"{SHELLS}|{_SCRIPTING}", basename(operands[-1])))
 
 
