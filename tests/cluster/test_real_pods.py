@@ -153,7 +153,8 @@ def test_restart_scale_stop_and_start_end_when_the_pods_have(project, pods, api,
     assert after.keys().isdisjoint(before)
     assert len(change("scale", "api", "2")) == 2
     change("stop", "api")
-    assert pods.get("pods")["items"] == []
+    # A kubelet reports that a pod has ended a little before it removes it.
+    assert {pod["status"]["phase"] for pod in pods.get("pods")["items"]} <= {"Succeeded", "Failed"}
     assert len(change("start", "api")) == 2
 
 
@@ -218,7 +219,7 @@ def test_a_bad_image_is_turned_back(project, pods, api, kind, image, cause):
     with ThreadPoolExecutor() as pool:
         sign = pool.submit(eventually, first_sign, PATIENCE)
         reply = deploy(project, image)
-        print(f"back and settled {time.monotonic() - sign.result():.1f} s after the first sign")
+        print(f"back {time.monotonic() - sign.result():.1f} s after the first sign")
     assert (reply.error["code"], cause in reply.error["message"]) == ("rolled_back", True), reply
     assert list(running(pods).values()) == [GOOD]
     assert len(pods.pods("api")) == 1

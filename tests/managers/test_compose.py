@@ -1,4 +1,4 @@
-"""The manager's own scripts, against an engine that repeats what real ones printed."""
+"""The manager's own scripts, against a stand-in for the engine."""
 
 import json
 from pathlib import Path
@@ -7,7 +7,6 @@ import pytest
 
 from tests.support.containers import tarball
 
-CAPTURED = json.loads((Path(__file__).parent / "compose_output.json").read_text())
 RUNNING = "running|7|0|false|0|0|2020-01-01T00:00:00Z|"
 ENGINE = """#!/bin/sh
 cd {folder}
