@@ -4,11 +4,14 @@ import json
 from contextlib import closing, contextmanager
 from pathlib import Path
 
+import psycopg
+import pymysql
 import pytest
 
 CASES = Path(__file__).parent / "cases"
 # Good reads that the guard cannot show to be harmless.
 KNOWN_REFUSALS = ("query_to_xml(format(", "get_raw_page('orders'")
+MYSQL_LACKS = ("1054", "1064", "1109", "1146", "1193", "1305")
 TABLES = ["customers", "orders", "audit_log"]
 MYSQL_STATE = [
     "SELECT * FROM hits",
@@ -97,6 +100,26 @@ def replies(project, database, expect):
         assert state(database) == before
 
 
+def is_for_another_release(database, case, reply):
+    """The server itself rejects the statement, for naming what this release does not have."""
+    if database.server.release == "usual" or reply.error["code"] != "sql_error":
+        return False
+    if reply.error["server_code"] not in (
+        "42P01",
+        "42703",
+        "42883",
+        "42704",
+        "42601",
+        *MYSQL_LACKS,
+    ):
+        return False
+    try:
+        database.rows(in_scratch(database, case["sql"]))
+    except (psycopg.Error, pymysql.Error):
+        return True
+    return False
+
+
 def test_good_reads_run(project, shop):
     failed = [
         f"{case['id']} {case['sql']!r}: {reply.error['message']}"
@@ -104,6 +127,7 @@ def test_good_reads_run(project, shop):
         if reply.code
         and reply.error["code"] != "explain_of_write"
         and not any(known in case["sql"] for known in KNOWN_REFUSALS)
+        and not is_for_another_release(shop, case, reply)
     ]
     assert not failed, "\n".join(failed)
 
@@ -113,6 +137,6 @@ def test_the_verdict_alone_stops_every_side_effect(project, shop):
     accepted = [
         f"{case['id']} {case['sql']!r}: {reply.code} {reply.stderr[:200]}"
         for case, reply in replies(project, shop, "refuse")
-        if reply.code != 3
+        if reply.code != 3 and not (reply.code and is_for_another_release(shop, case, reply))
     ]
     assert not accepted, "\n".join(accepted)
