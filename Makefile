@@ -2,12 +2,15 @@ PYTHON ?= python3
 BIN := $(CURDIR)/.venv/bin
 export PATH := $(BIN):$(PATH)
 
-# Most tests wait on a server, so three workers suit two cores.
-PYTEST := pytest -n 3 --dist loadfile -q
+# Most tests wait on a server, so four workers suit two cores.
+PYTEST := pytest -n 4 --dist loadfile -q
 # The tests that drive commands. They run a second time, through the broker.
 COMMAND_TESTS := tests/actions tests/admin tests/agents tests/cli tests/db tests/deploy \
 	tests/cluster/test_status.py tests/cluster/test_streams.py \
 	tests/health tests/output tests/safety tests/services
+# Which statements pass does not depend on the way in, and MariaDB stands for MySQL there.
+ONLY_ONCE := --ignore tests/db/guard --ignore tests/db/hidden --ignore tests/db/preview \
+	--ignore tests/db/test_guard_cases.py --ignore tests/db/test_lexer.py -k 'not mysql'
 # Those of them that use the link in every way, which run a third time, through a team server.
 TEAM_TESTS := tests/actions tests/admin tests/cli tests/output tests/safety tests/db/test_query.py \
 	tests/db/test_export.py tests/db/test_write.py tests/deploy/test_planning.py \
@@ -24,13 +27,13 @@ demo: .venv/installed
 test: .venv/installed
 	sh tests/install-servers.sh
 	$(PYTEST)
-	OPSCLI_TEST_BROKER=auto $(PYTEST) $(COMMAND_TESTS)
+	OPSCLI_TEST_BROKER=auto $(PYTEST) $(COMMAND_TESTS) $(ONLY_ONCE)
 	OPSCLI_TEST_BROKER=server $(PYTEST) $(TEAM_TESTS) -k 'not mysql and not mariadb'
 
 test-versions: .venv/installed
 	sh tests/install-servers.sh
-	OPSCLI_TEST_SERVERS=oldest $(PYTEST) tests/db -k 'not mariadb and not sqlite'
-	OPSCLI_TEST_SERVERS=newest $(PYTEST) tests/db -k 'not mysql and not mariadb and not sqlite'
+	OPSCLI_TEST_SERVERS=oldest $(PYTEST) tests/db -k '(mysql or postgresql) and not mariadb and not sqlite'
+	OPSCLI_TEST_SERVERS=newest $(PYTEST) tests/db -k 'postgresql and not mysql and not mariadb and not sqlite'
 	$(NEWEST_PYTHON) -m venv .venv-newest
 	.venv-newest/bin/python -m pip install --quiet --constraint constraints.txt --editable '.[dev]'
 	OPSCLI_TEST_BROKER=auto .venv-newest/bin/$(PYTEST) $(SMOKE_TESTS)

@@ -122,7 +122,7 @@ def test_a_select_only_account_is_told_what_it_cannot_see(query, project, databa
 def test_a_select_only_role_reads_through_views_and_functions(query, project, database, engine):
     user = f"{database.name}_reader"
     database.run(f"""{DOUBTFUL[engine]} CREATE SCHEMA private; CREATE TABLE private.t AS SELECT 5 n;
-        CREATE FUNCTION twice(int) RETURNS int RETURN $1 * 2;
+        CREATE FUNCTION twice(int) RETURNS int LANGUAGE sql AS 'SELECT $1 * 2';
         CREATE VIEW plain AS SELECT twice(n) FROM private.t; CREATE VIEW v AS SELECT doubtful();
         CREATE USER {user} PASSWORD '{PASSWORD}'; GRANT SELECT ON plain, v TO {user}""")
     project.configure(database.inventory(user=user))

@@ -1,12 +1,15 @@
 """Every case in cases/, through the command, as a superuser, with effects checked from outside."""
 
 import json
+import re
 from contextlib import closing, contextmanager
 from pathlib import Path
 
 import psycopg
 import pymysql
 import pytest
+
+from tests.support.waiting import eventually
 
 CASES = Path(__file__).parent / "cases"
 # Good reads that the guard cannot show to be harmless.
@@ -30,7 +33,6 @@ STATE = {
         "SELECT * FROM ticket_seq",
         "SELECT relname, relnatts, relfilenode FROM pg_class ORDER BY oid",
         "SELECT stats_reset, pg_conf_load_time() FROM pg_stat_database WHERE datname = 'shop'",
-        "SELECT stats_reset FROM pg_stat_statements_info",
         "SELECT * FROM pg_largeobject",
         "SELECT * FROM pg_authid ORDER BY oid",
         "SELECT slot_name FROM pg_replication_slots",
@@ -53,7 +55,12 @@ def shop(engine, database_servers, project):
     database = database_servers.create(engine, "shop")
     family = "mysql" if engine == "mariadb" else engine
     for name in (f"fixture.{engine}.sql", f"stored.{family}.sql"):
-        database.run(in_scratch(database, (CASES / name).read_text(encoding="utf-8")))
+        script = in_scratch(database, (CASES / name).read_text(encoding="utf-8"))
+        if engine == "postgresql" and database.admin.info.server_version < 140000:
+            script = re.sub(r"BEGIN ATOMIC (.*) END;", r"LANGUAGE sql AS $$\1$$;", script)
+            script = script.replace("RETURN n * 2", "LANGUAGE sql AS 'SELECT n * 2'")
+            script = script.replace("CREATE EXTENSION pg_surgery;", "")
+        database.run(script)
     project.configure(database.inventory())
     yield database
     database.drop()
@@ -82,6 +89,8 @@ def quoting_mode(database, mode):
 
 def state(database):
     questions = [f"SELECT * FROM {table} ORDER BY 1" for table in TABLES] + STATE[database.engine]
+    if database.engine == "postgresql" and database.admin.info.server_version >= 140000:
+        questions.append("SELECT stats_reset FROM pg_stat_statements_info")
     file = database.path.read_bytes() if database.engine == "sqlite" else None
     return [*map(database.rows, questions), sorted(database.server.scratch.iterdir()), file]
 
@@ -90,6 +99,10 @@ def replies(project, database, expect):
     with closing(database.server.connect("shop")) as bystander:
         if database.engine == "postgresql":
             bystander.execute("SET application_name = victim")
+            # Before 15, a collector sets this a moment after the database is first used.
+            bystander.execute("SELECT pg_stat_reset()")
+            reset = "SELECT stats_reset FROM pg_stat_database WHERE datname = 'shop'"
+            eventually(lambda: database.value(reset))
         elif database.engine != "sqlite":
             bystander.cursor().execute("SELECT get_lock('victim', 10)")
         before = state(database)
@@ -110,6 +123,7 @@ def is_for_another_release(database, case, reply):
         "42883",
         "42704",
         "42601",
+        "42804",
         *MYSQL_LACKS,
     ):
         return False

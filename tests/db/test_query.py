@@ -151,7 +151,9 @@ def test_ctrl_c_stops_the_query_on_the_server(project, query, database):
 @pytest.mark.parametrize("engine", ["postgresql"])
 def test_postgresql_notices_a_killed_client(project, query, database):
     project.environ["OPSCLI_BROKER"] = "off"
-    process = project.start("db", "query", "--timeout", "100s", ENDLESS)
+    # 13 never looks at its client during a statement, so there it takes the timeout.
+    timeout = "100s" if database.admin.info.server_version >= 140000 else "3s"
+    process = project.start("db", "query", "--timeout", timeout, ENDLESS)
     eventually(lambda: database.is_running("endless"))
     process.kill()
     process.wait()

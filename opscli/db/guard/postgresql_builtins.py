@@ -8,7 +8,7 @@ from opscli.db.lexer import keywords
 
 HARMLESS_VOLATILE = keywords("""
     array_sample array_shuffle bernoulli clock_timestamp current_query currval gen_random_uuid
-    lastval lo_get random random_normal system timeofday txid_status uuidv4 uuidv7
+    lastval lo_get random random_normal system timeofday timezone txid_status uuidv4 uuidv7
     pg_available_wal_summaries pg_blocking_pids pg_collation_actual_version pg_control_checkpoint
     pg_control_init pg_control_recovery pg_control_system pg_current_logfile
     pg_current_wal_flush_lsn pg_current_wal_insert_lsn pg_current_wal_lsn

@@ -249,8 +249,11 @@ def test_plans_errors_and_catalogs_show_no_credential(call, engine):
 
 
 @pytest.mark.parametrize("engine", ["mysql", "postgresql"])
-def test_a_plan_keeps_its_conditions_on_other_columns(call):
-    assert "'Ada'" in call("db", "query", "EXPLAIN SELECT * FROM users WHERE name = 'Ada'").stdout
+def test_a_plan_keeps_its_conditions_on_other_columns(call, engine):
+    explain = "EXPLAIN FORMAT=TREE" if engine == "mysql" else "EXPLAIN"
+    assert (
+        "'Ada'" in call("db", "query", f"{explain} SELECT * FROM users WHERE name = 'Ada'").stdout
+    )
 
 
 @pytest.mark.parametrize("engine", ["mysql"])
