@@ -7,6 +7,7 @@ import pytest
 
 from opscli.hosts.command import Output
 from opscli.managers.compose_state import state_of
+from opscli.managers.compose_text import without_echoes
 
 CAPTURED = json.loads((Path(__file__).parent / "compose_output.json").read_text())
 PROBABLY = "was killed, probably OOMKilled at its memory limit of 32MiB"
@@ -23,6 +24,7 @@ def state(lines, status=0):
         ("docker starting", "starting", True, "has not passed yet"),
         ("docker stopped", "stopped", False, "exited with code 143"),
         ("docker killed, restarting", "failed", True, f"{PROBABLY}, after 1 restart"),
+        ("docker crashed", "failed", False, "exited with code 3"),
         ("podman killed", "failed", False, PROBABLY),
         ("podman restarted twice", "running", True, "code 3, and runs again after 2 restarts"),
     ],
@@ -63,3 +65,11 @@ def test_an_answer_that_is_not_whole_is_unknown():
     project, container = CAPTURED["docker healthy"]
     assert state([project, container[:40]]).state == "unknown"
     assert state([project], status=1).state == "unknown"
+
+
+@pytest.mark.parametrize("status", [0, 125])
+def test_podman_compose_has_failed_if_its_run_did_and_its_commands_are_not_shown(status):
+    *lines, _ = CAPTURED["podman-compose up"]
+    output = without_echoes(Output(0, "\n".join([*lines, f"exit code: {status}\n"]), ""))
+    assert output.status == status
+    assert "--label" not in output.stdout

@@ -188,7 +188,8 @@ def test_a_deploy_rolls_forward_and_back_in_one_project(stack):
         [container] = stack.containers("{{.Id}}")
         return stack.sh(f"{stack.engine} exec {container} sh -c '{script}'")
 
-    migrate = f"{stack.compose} run --rm -T web touch /data/migrated"
+    named = " -p $COMPOSE_PROJECT_NAME" if stack.engine == "podman" else ""
+    migrate = f"{stack.compose}{named} run --rm -T --no-deps web touch /data/migrated"
     section = f'[services.api.deploy]\npath = "~/{stack.name}"\n'
     stack.declare(f'{section}migrate = ["{migrate}"]', file="compose.yaml")
     assert deploy("one").code == 0
