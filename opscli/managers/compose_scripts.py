@@ -46,6 +46,8 @@ real=$(cd -P "$folder" 2>/dev/null && pwd)
 [ -n "$project" ] || project=$(echo "$all" | folder=$folder real=$real \
   awk -F'|' '{ live = $6; sub("/releases/[^/]+", "/current", live) }
     $6 != "" && (live == ENVIRON["folder"] || $6 == ENVIRON["real"]) {print $3}' | sort -u)
+memo=$folder/; memo=${memo%%/current/*}/.opscli/compose-project
+[ -n "$project" ] || [ ! -e "$memo" ] || project=$(cat "$memo") || exit
 case ${project:=$last_resort} in ''|*[!a-z0-9_-]*)
   echo "the Compose project is unclear: add project = \"NAME\" to the manager" >&2; exit 1 ;;
 esac
@@ -112,6 +114,8 @@ if grep -qE 'depends_on|links' "$file" &&
   "$@" version 2>&1 | grep -qE 'podman-composer? version +(0|1[.][0-3])[.]'; then
   echo "Before 1.4, podman-compose would also replace what $service depends on."; exit 1
 fi
+# podman-compose removes the old container first. If it then fails, no label holds the name.
+[ ! -d "${{memo%/*}}" ] || {{ echo "$project" >"$memo.$$" && mv -f "$memo.$$" "$memo"; }} || exit
 "$@" -p "$project" -f "$file" {UP} "$service" || exit
 # podman-compose exits 0 whatever happened, and may leave the old container running.
 by=label=com.docker.compose

@@ -163,6 +163,9 @@ def test_a_deploy_makes_the_container_anew_in_the_project_that_its_hooks_are_tol
     up = "up -d --no-deps --build --force-recreate web"
     assert host.changes() == [f"docker compose -p current -f {app}/current/compose.yaml {up}"]
     assert (host.folder / "told").read_text() == "current\n"
+    host.has()
+    (host.folder / "made").unlink()
+    assert host.state() == ("stopped", "no container in the project current")
 
 
 def test_a_compose_that_made_nothing_has_failed_whatever_it_exits(host):
