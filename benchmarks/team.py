@@ -11,15 +11,20 @@ from contextlib import closing
 from benchmarks.bench import WARM
 from benchmarks.databases import PYTHON, SMALL
 from benchmarks.timing import Contender, process
+from tests.support.keyring import running_keyring
 from tests.support.project import OPSCLI
 from tests.support.relay import Relay
 from tests.support.server import team_server_in
 
 DELAY_MS = 50
 NEAR, FAR = "team server, loopback", f"team server, {DELAY_MS} ms away"
+LOGGED_IN = "the same, with a login in the keyring"
 LARGE = "SELECT * FROM orders ORDER BY id LIMIT 5000"
 _LIMITS = "[team.limits]\ncalls_a_minute = 1_000_000\n"
 _PROTOCOL = "2026-07-28"
+_KEEP_AS_LOGIN = """import os, sys
+from opscli.team.renewal import Tokens, store
+assert store(sys.argv[1], os.environ, Tokens(input(), "unused", 3600, "bench", []))"""
 
 
 def reads(bench):
@@ -55,9 +60,21 @@ def _from_a_shell(bench, work, sql, complete, ports, token, cert):
         contenders[name] = process(
             argv, bench.warm | reach | {"SSL_CERT_FILE": str(cert)}, complete
         )
-    times = bench.race(work, contenders, rounds=60, budget=4)
+    with running_keyring() as keyring:
+        url = f"https://localhost:{ports[NEAR]}"
+        bus = {key: value for key, value in keyring.variables.items() if key.startswith("DBUS")}
+        person = bench.warm | bus | {"OPSCLI_BROKER": url, "SSL_CERT_FILE": str(cert)}
+        subprocess.run(
+            [sys.executable, "-c", _KEEP_AS_LOGIN, url],
+            input=token.encode(),
+            env=person,
+            check=True,
+        )
+        contenders[LOGGED_IN] = process(argv, person, complete)
+        times = bench.race(work, contenders, rounds=60, budget=5)
     if sql == SMALL:
         bench.targets.within(work, times, NEAR, PYTHON, 3)
+        bench.targets.within(work, times, LOGGED_IN, PYTHON, 3)
     _one_round_trip(bench, work, times)
 
 
