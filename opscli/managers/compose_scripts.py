@@ -46,7 +46,7 @@ real=$(cd -P "$folder" 2>/dev/null && pwd)
 [ -n "$project" ] || project=$(echo "$all" | folder=$folder real=$real \
   awk -F'|' '{ live = $6; sub("/releases/[^/]+", "/current", live) }
     $6 != "" && (live == ENVIRON["folder"] || $6 == ENVIRON["real"]) {print $3}' | sort -u)
-memo=$folder/; memo=${memo%%/current/*}/.opscli/compose-project
+memo=$folder/; memo=${memo%%/current/*}/.opscli/compose-project.v1
 [ -n "$project" ] || [ ! -e "$memo" ] || project=$(cat "$memo") || exit
 case ${project:=$last_resort} in ''|*[!a-z0-9_-]*)
   echo "the Compose project is unclear: add project = \"NAME\" to the manager" >&2; exit 1 ;;
