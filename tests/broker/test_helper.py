@@ -2,7 +2,6 @@
 
 import fcntl
 import os
-import select
 import signal
 import socket
 import subprocess
@@ -14,7 +13,7 @@ import pytest
 from opscli import pool
 from opscli.broker import address, launch, resident, wire
 from tests.support.broker import OPSCLI, ask, copy_package, is_alive
-from tests.support.waiting import eventually
+from tests.support.waiting import eventually, readable
 
 linux_only = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 
@@ -61,7 +60,7 @@ def test_racing_first_calls_start_one_helper_that_keeps_nothing_of_theirs(projec
     assert [each.wait(90) for each in racers] == [0] * 6
     pid = new_helper.start(project.environ)["pid"]
     os.read(reader, 10_000)
-    assert select.select([reader], [], [], 30)[0]
+    assert readable(reader, seconds=30)
     assert os.read(reader, 1) == b""
     listed = subprocess.run(["ps", "axww", "-o", "args="], capture_output=True, text=True).stdout
     assert listed.count(str(new_helper.folder)) == 1 + len(new_helper.workers())
@@ -238,7 +237,7 @@ def test_a_bad_message_is_declined_and_its_descriptors_closed(
             socket.send_fds(peer, [request_], [writer] * streams)
         assert wire.receive(peer) == (wire.DECLINED, [reason], [])
     os.close(writer)
-    assert select.select([reader], [], [], 30)[0]
+    assert readable(reader, seconds=30)
     assert project.run("--version").code == 0
     assert helper.status()["pid"] == pid
 
@@ -257,7 +256,7 @@ def test_an_outdated_helper_makes_room_before_its_caller_hears(project, new_help
         os.kill(pid, signal.SIGSTOP)
         try:
             wire.send(peer, wire.REQUEST, b"/", b"0", b"0", descriptors=(nothing.fileno(),) * 3)
-            assert not select.select([peer], [], [], 0.5)[0]
+            assert not readable(peer, seconds=0.5)
         finally:
             os.kill(pid, signal.SIGCONT)
         assert wire.receive(peer) == (wire.DECLINED, [wire.STALE], [])

@@ -1,14 +1,13 @@
 """A worker reads a terminal only while its client is the shell's foreground job."""
 
 import os
-import select
 import subprocess
 import sys
 
 import pytest
 
 from tests.support.broker import OPSCLI, own_helper
-from tests.support.waiting import eventually
+from tests.support.waiting import eventually, readable
 
 pytestmark = pytest.mark.parametrize("engine", ["sqlite"])
 
@@ -23,7 +22,7 @@ class Shell:
 
     def type(self, keys, *, until):
         def shown():
-            if select.select([self._keyboard], [], [], 0.05)[0]:
+            if readable(self._keyboard, seconds=0.05):
                 self._unread += os.read(self._keyboard, 65536).decode()
             return until in self._unread
 

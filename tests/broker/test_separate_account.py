@@ -5,7 +5,6 @@ import hashlib
 import json
 import os
 import pwd
-import select
 import shutil
 import signal
 import subprocess
@@ -21,7 +20,7 @@ import pytest
 from tests.support.broker import copy_package
 from tests.support.databases import PASSWORD
 from tests.support.ssh import Fleet
-from tests.support.waiting import eventually
+from tests.support.waiting import eventually, readable
 
 pytestmark = pytest.mark.skipif(os.getuid() != 0, reason="only root can create accounts")
 
@@ -115,7 +114,7 @@ class Account:
         )
         os.write(keyboard, b"dev\n")
         while process.poll() is None:
-            if select.select([keyboard], [], [], 0.05)[0]:
+            if readable(keyboard, seconds=0.05):
                 os.read(keyboard, 65536)
         os.close(keyboard)
         os.close(terminal)

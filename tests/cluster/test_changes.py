@@ -2,6 +2,7 @@
 
 import shlex
 from concurrent.futures import ThreadPoolExecutor
+from itertools import dropwhile
 
 import pytest
 
@@ -248,7 +249,13 @@ def test_a_cut_link_does_not_end_the_watch(project, cluster):
         project.write("kube", config.read_text().replace(f":{cluster.plane.port}", f":{link.port}"))
         project.configure(cluster.inventory("api").replace(str(config), "kube"))
         scaling = background.submit(write, project, "scale api 1")
-        eventually(lambda: cluster.pods("api") and "pods" in [x[2] for x in cluster.requests()])
+
+        def is_watching():
+            """Before that, the cut could take the answer to the change itself."""
+            asked = [each[1:3] for each in cluster.requests()]
+            return ("list", "pods") in dropwhile(lambda it: it != ("patch", "deployments"), asked)
+
+        eventually(lambda: cluster.pods("api") and is_watching())
         link.cut()
         cluster.node.release(cluster.name)
         assert scaling.result().data["counts"] == {"done": 1}

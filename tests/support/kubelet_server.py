@@ -5,7 +5,6 @@ A command runs on this machine with the container's literal variables. A port is
 
 import json
 import os
-import select
 import socket
 import ssl
 import subprocess
@@ -17,6 +16,8 @@ from urllib.parse import parse_qs, urlsplit
 
 from wsproto import ConnectionType, WSConnection
 from wsproto.events import AcceptConnection, BytesMessage, CloseConnection
+
+from tests.support.waiting import readable
 
 
 class KubeletServer(ThreadingHTTPServer):
@@ -110,7 +111,7 @@ class _Handler(BaseHTTPRequestHandler):
         message = b""
         while True:
             pending = [self.connection] if self.connection.pending() else []
-            for source in pending or select.select([self.connection, target], [], [])[0]:
+            for source in pending or readable(self.connection, target):
                 if not (data := source.recv(1 << 15)):
                     return
                 if source is target:

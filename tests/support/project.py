@@ -4,7 +4,6 @@ import io
 import json
 import os
 import pty
-import select
 import subprocess
 import sys
 import termios
@@ -16,6 +15,7 @@ import pytest
 
 from opscli.caller import Caller
 from opscli.principal import Principal
+from tests.support.waiting import readable
 
 OPSCLI = str(Path(sys.executable).parent / "opscli")
 TO_SERVER = ""  # as OPSCLI_BROKER: to opscli it means auto, and here the shared team server
@@ -134,7 +134,7 @@ class Project:
         waiting, screen, deadline = list(answers), b"", time.monotonic() + 120
         try:
             while time.monotonic() < deadline:
-                if select.select([master], [], [], 0.1)[0]:
+                if readable(master, seconds=0.1):
                     try:
                         chunk = os.read(master, 65536)
                     except OSError:

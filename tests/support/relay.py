@@ -20,7 +20,7 @@ class Relay:
         self._rewrite = rewrite
         self._listener = socket.create_server(("127.0.0.1", 0))
         self.port = self._listener.getsockname()[1]
-        self._sockets = []
+        self._sockets = set()
         self._flowing = threading.Event()
         self._flowing.set()
         _start(self._accept)
@@ -33,15 +33,16 @@ class Relay:
         self._flowing.set()
 
     def cut(self):
-        while self._sockets:
-            with self._sockets.pop() as each, suppress(OSError):
+        for each in self._sockets.copy():  # not one that is opened in answer to the cut
+            self._sockets.discard(each)
+            with each, suppress(OSError):
                 each.shutdown(socket.SHUT_RDWR)
 
     def __enter__(self):
         return self
 
     def __exit__(self, *_):
-        self._sockets.append(self._listener)
+        self._sockets.add(self._listener)
         self.cut()
         self.resume()
 
@@ -55,13 +56,13 @@ class Relay:
                 except OSError:
                     client.close()
                     continue
-                self._sockets += [client, server]
-                last_speaker = [None]
+                self._sockets |= {client, server}
+                last_speaker, both_ended = [None], threading.Barrier(2)
                 for source, sink in ((client, server), (server, client)):
                     source.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
                     queue = SimpleQueue()
                     _start(self._read, source, queue, source is client, last_speaker)
-                    _start(self._deliver, queue, sink)
+                    _start(self._deliver, queue, sink, both_ended)
 
     def _read(self, source, queue, is_client, last_speaker):
         with suppress(OSError):
@@ -73,7 +74,7 @@ class Relay:
                 queue.put((time.monotonic() + self._delay / 2, chunk))
         queue.put((time.monotonic() + self._delay / 2, b""))
 
-    def _deliver(self, queue, sink):
+    def _deliver(self, queue, sink, both_ended):
         with suppress(OSError):
             while True:
                 due, chunk = queue.get()
@@ -81,8 +82,12 @@ class Relay:
                     time.sleep(early)
                 self._flowing.wait()
                 if not chunk:
-                    return sink.shutdown(socket.SHUT_WR)
+                    sink.shutdown(socket.SHUT_WR)
+                    break
                 sink.sendall(chunk)
+        both_ended.wait()
+        self._sockets.discard(sink)
+        sink.close()
 
 
 def _start(work, *arguments):
