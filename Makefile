@@ -16,8 +16,7 @@ TEAM_TESTS := tests/actions tests/admin tests/cli tests/output tests/safety test
 	tests/db/test_export.py tests/db/test_write.py tests/deploy/test_planning.py \
 	tests/services/test_logs.py
 NEWEST_PYTHON := /var/tmp/opscli-tests/python-3.14/bin/python
-SMOKE_TESTS := tests/broker/test_calls.py tests/broker/test_helper.py tests/cli tests/db/test_query.py \
-	tests/agents/test_mcp.py tests/test_readme.py
+SMOKE_TESTS := tests/cli tests/db/test_query.py tests/agents/test_mcp.py tests/test_readme.py
 
 .PHONY: demo test test-versions test-systemd test-containers test-soak lint format docs bench constraints
 
@@ -36,6 +35,7 @@ test-versions: .venv/installed
 	OPSCLI_TEST_SERVERS=newest $(PYTEST) tests/db -k 'postgresql and not mysql and not mariadb and not sqlite'
 	$(NEWEST_PYTHON) -m venv .venv-newest
 	.venv-newest/bin/python -m pip install --quiet --constraint constraints.txt --editable '.[dev]'
+	.venv-newest/bin/$(PYTEST) tests/broker/test_calls.py tests/broker/test_helper.py
 	OPSCLI_TEST_BROKER=auto .venv-newest/bin/$(PYTEST) $(SMOKE_TESTS)
 
 test-systemd: .venv/installed
